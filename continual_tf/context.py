@@ -1,0 +1,87 @@
+"""What a forward pass needs besides its inputs: its noise, its precision and how to normalise."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import tensorflow as tf
+
+Shape = Sequence[int | tf.Tensor]
+
+
+def replicas() -> int:
+    context = tf.distribute.get_replica_context()
+    return context.num_replicas_in_sync if context else 1
+
+
+def mean_over_replicas(values: list[tf.Tensor]) -> list[tf.Tensor]:
+    return values if replicas() == 1 else tf.distribute.get_replica_context().all_reduce("MEAN", values)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Named random draws, each a pure function of `seed` (int32[2]) and its name.
+
+    The first axis is the batch. Every replica draws for the whole batch and keeps its own rows, so
+    several devices see the same noise as one. `shared` draws, such as weights, are not divided.
+    """
+
+    seed: tf.Tensor | Sequence[int]
+
+    def fork(self, name: str) -> Self:
+        return replace(self, seed=self._seed(name))
+
+    def at(self, index: tf.Tensor) -> Self:
+        """The noise of one turn of a loop."""
+        return replace(
+            self, seed=tf.random.experimental.stateless_fold_in(tf.cast(self.seed, tf.int32), index)
+        )
+
+    def normal(self, name: str, shape: Shape, *, shared: bool = False) -> tf.Tensor:
+        return self._draw(tf.random.stateless_normal, name, shape, shared)
+
+    def uniform(self, name: str, shape: Shape, *, shared: bool = False) -> tf.Tensor:
+        """On [0, 1)."""
+        return self._draw(tf.random.stateless_uniform, name, shape, shared)
+
+    def choice(self, name: str, count: int | tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """`count` indices drawn in proportion to `weights`, which is [n] or [count, n]."""
+        bounds = tf.cumsum(tf.cast(weights, tf.float32), axis=-1)
+        point = self.uniform(name, [count, 1]) * bounds[..., -1:]
+        return tf.reduce_sum(tf.cast((point >= bounds) & (bounds < bounds[..., -1:]), tf.int32), axis=-1)
+
+    def _seed(self, name: str) -> tf.Tensor:
+        return tf.bitwise.bitwise_xor(tf.cast(self.seed, tf.int32), [zlib.crc32(name.encode()) >> 1, 0])
+
+    def _draw(
+        self, sampler: tf.types.experimental.Callable, name: str, shape: Shape, shared: bool
+    ) -> tf.Tensor:
+        if shared or replicas() == 1:
+            return sampler(list(shape), self._seed(name))
+        everyone = sampler([replicas(), *shape], self._seed(name))
+        return everyone[tf.distribute.get_replica_context().replica_id_in_sync_group]
+
+
+@dataclass(frozen=True)
+class Context:
+    """The default is inference: moving statistics, no dropout, mean weights, float32."""
+
+    noise: Noise = Noise((0, 0))  # noqa: RUF009
+    dtype: str = "float32"
+    stochastic: bool = False  # Batch statistics, dropout and sampled weights.
+    statistics_rate: tf.Tensor | float | None = None  # At which moving statistics follow the batch.
+    progress: tf.Tensor | float = 0.0  # Through the phase, from 0 to 1.
+
+    def inference(self) -> Self:
+        return replace(self, stochastic=False, statistics_rate=None)
+
+    def untracked(self) -> Self:
+        """Leaves the moving statistics alone."""
+        return replace(self, statistics_rate=None)
+
+    def fork(self, name: str) -> Self:
+        return replace(self, noise=self.noise.fork(name))
+
+
+INFERENCE = Context()

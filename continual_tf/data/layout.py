@@ -1,0 +1,54 @@
+"""What a run knows of its data without the images. It is stored in `config.json`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    name: str
+    source: int  # Its place in `--seq`.
+    train_size: int
+    classes: list[str]  # As the source calls them.
+    outputs: list[int]  # The class output of each; empty in a run without labels.
+    counts: list[int]  # Training images of each output.
+    unit_range: bool  # LTS's code scores the set in [0, 1], not in [-1, 1].
+    held_out: bool  # It is scored on a part of its training files.
+    fingerprint: int  # Of the training files' pixels and classes.
+
+
+@dataclass(frozen=True)
+class Layout:
+    size: int
+    channels: int
+    labelled: bool
+    classes: list[str]  # The name of each class output.
+    locations: list[str]  # Of each source in `--seq`.
+    tasks: list[TaskInfo]
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "tasks": [TaskInfo(**task) for task in stored["tasks"]]})
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size, self.size, self.channels
+
+    @property
+    def names(self) -> list[str]:
+        return [task.name for task in self.tasks]
+
+    def outputs_after(self, count: int) -> int:
+        """How many class outputs the first `count` tasks use."""
+        return max((output + 1 for task in self.tasks[:count] for output in task.outputs), default=0)
+
+    def describe(self) -> str:
+        lines = [
+            f"Images: {self.size}×{self.size}×{self.channels}, {'with' if self.labelled else 'no'} labels"
+        ]
+        for index, task in enumerate(self.tasks):
+            pairs = [f"{name}→{output}" for name, output in zip(task.classes, task.outputs, strict=False)]
+            mapping = f"; class→output: {' '.join(pairs[:30])}{' ...' * (len(pairs) > 30)}" if pairs else ""
+            lines.append(f"Task {index}: {task.name}, {task.train_size:,} training images{mapping}")
+        return "\n".join(lines)

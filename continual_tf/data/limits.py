@@ -1,0 +1,13 @@
+"""The largest inputs that are accepted. docs/data.md states them."""
+
+MAX_PIXELS = 250_000_000  # In one image; the largest phone cameras give 200 million.
+MAX_FILE_BYTES = 2**30
+MAX_ARCHIVE_BYTES = 64 * 2**30  # Unpacked.
+MAX_NPZ_BYTES = 8 * 2**30  # Unpacked; an .npz is read into memory whole.
+MAX_TASKS = 1000
+MAX_CLASSES = 20_000
+
+
+def unreadable_allowed(files: int) -> int:
+    """How many of a set's files may be skipped: 3, or 1% of a larger set."""
+    return max(3, files // 100)

@@ -1,0 +1,76 @@
+"""A set of images with their labels, read from the cache as needed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+UNLABELLED = -1
+
+
+class CachedPixels:
+    """Rows of a cache file. Each read maps the file anew, so memory does not grow with the file."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        # Held open, so that another run may replace the entry while this one trains.
+        self._file = path.open("rb")
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(np.memmap(self._file, np.uint8, "r", shape=self.shape))[rows]
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+
+@dataclass(frozen=True)
+class Split:
+    """Image i is `pixels[rows[i]]`, has class `labels[i]` and belongs to task `tasks[i]`."""
+
+    pixels: np.ndarray | CachedPixels
+    rows: np.ndarray
+    labels: np.ndarray
+    tasks: np.ndarray
+    channels: int
+
+    @classmethod
+    def of(
+        cls, images: np.ndarray, labels: np.ndarray | int = UNLABELLED, tasks: np.ndarray | int = 0
+    ) -> Self:
+        """Wraps uint8 NHWC images that are in memory."""
+        zeros = np.zeros(len(images), np.int32)
+        return cls(images, np.arange(len(images)), zeros + labels, zeros + tasks, images.shape[-1])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def images(self, index: np.ndarray | slice = slice(None)) -> np.ndarray:
+        images = self.pixels[self.rows[index]]
+        if images.shape[-1] > self.channels:
+            return np.rint(images @ np.array([[0.299], [0.587], [0.114]], np.float32)).astype(np.uint8)
+        return images if images.shape[-1] == self.channels else images.repeat(self.channels, axis=-1)
+
+    def subset(self, index: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[index], labels=self.labels[index], tasks=self.tasks[index])
+
+    def sample(self, count: int, seed: int = 0) -> Self:
+        """At most `count` images, in a seeded random order."""
+        return self.subset(np.random.RandomState(seed).permutation(len(self))[:count])
+
+    def chunks(self, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Images and labels in order; the last chunk may be short."""
+        for start in range(0, len(self), size):
+            index = slice(start, start + size)
+            yield self.images(index), self.labels[index].astype(np.int32)
+
+    def hold_out(self, seed: int) -> tuple[Self, Self]:
+        """The rest, and a seeded tenth of each class. A class of one image is not held out."""
+        order = np.random.RandomState(seed).permutation(len(self))
+        order = order[np.argsort(self.labels[order], kind="stable")]
+        held = np.zeros(len(self), bool)
+        for members in np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1):
+            held[members[: min(max(1, round(len(members) / 10)), len(members) - 1)]] = True
+        return self.subset(~held), self.subset(held)

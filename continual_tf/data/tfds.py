@@ -1,0 +1,103 @@
+"""Reader of TensorFlow Datasets. Data that is on disk is opened without a network call."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from continual_tf.data.reader import Record, file_stamp, record_name
+from continual_tf.errors import UserError, note
+from continual_tf.startup import load_tensorflow
+
+
+@functools.cache
+def _tfds() -> Any:
+    load_tensorflow()
+    import tensorflow_datasets as tfds
+
+    # Otherwise TFDS asks Google Cloud Storage for metadata, and retries for a minute when offline.
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    return tfds
+
+
+def catalogue() -> list[str]:
+    return list(_tfds().list_builders(with_community_datasets=False))
+
+
+@dataclass
+class Tfds:
+    name: str  # name[/config][:version]
+    data_dir: Path
+    splits: Mapping[str, str] | None = None  # Ours to TFDS's; by default, those of the same names.
+
+    def prepared(self) -> Path | None:
+        """The folder of the newest prepared version."""
+        name, _, version = self.name.partition(":")
+        if not re.fullmatch(r"\w+(/\w[\w.-]*)?", name) or not re.fullmatch(r"[\d.*]*", version):
+            return None
+        root = self.data_dir / name
+        found = [info.parent for info in root.glob(f"{version or '*.*.*'}/dataset_info.json")]
+        found = found or [info.parent for info in root.glob(f"*/{version or '*.*.*'}/dataset_info.json")]
+        found = [folder for folder in found if re.fullmatch(r"[\d.]+", folder.name)]
+        if len(configs := sorted({folder.parent.name for folder in found})) > 1:
+            raise UserError(f"{name} has several configurations; choose one, such as {name}/{configs[0]}.")
+        return max(found, key=lambda folder: [int(n) for n in folder.name.split(".")], default=None)
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        if folder := self.prepared():
+            return folder
+        try:
+            builder = _tfds().builder(self.name, data_dir=self.data_dir)
+            self._keys(builder)
+            note(f"{self.name} is not in {self.data_dir}; TFDS is downloading it.")
+            builder.download_and_prepare()
+        except UserError:
+            raise
+        except Exception as error:  # TFDS lets through whatever each data set's own code raises.
+            raise UserError(
+                f"{self.name} is not in {self.data_dir}, and TFDS could not fetch it "
+                f"({type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}). See "
+                f"https://www.tensorflow.org/datasets/catalog/{re.split('[/:]', self.name)[0]}, run "
+                f"`tfds build {self.name}` on a connected machine, and copy its folder into {self.data_dir}."
+            ) from None
+        return Path(builder.data_dir)
+
+    def stamp(self) -> str:
+        return " ".join(f"{path} {file_stamp(path)}" for path in sorted(self._folder.iterdir()))
+
+    def _keys(self, builder: Any) -> tuple[str, str | None]:
+        """The names of the image feature and of the label feature."""
+        kinds, features = _tfds().features, dict(builder.info.features.items())
+        images = [key for key, feature in features.items() if isinstance(feature, kinds.Image)]
+        labels = [key for key, feature in features.items() if isinstance(feature, kinds.ClassLabel)]
+        if not images:
+            raise UserError(f"The TFDS data set {self.name} has no images.")
+        preferred = ["image", "label", *(builder.info.supervised_keys or ())]
+        label = next((key for key in preferred if key in labels), None)
+        return next((key for key in preferred if key in images), images[0]), label
+
+    def records(self) -> Iterator[Record]:
+        tfds, tf = _tfds(), load_tensorflow()
+        builder = tfds.builder_from_directory(self._folder)
+        image_key, label_key = self._keys(builder)
+        names = list(builder.info.splits)
+        splits = self.splits or {name: name for name in names if name in ("train", "validation", "test")}
+        if "train" not in splits:
+            splits = {"train": names[0]}
+        for ours, theirs in splits.items():
+            dataset = builder.as_dataset(split=theirs, decoders={image_key: tfds.decode.SkipDecoding()})
+            pairs = dataset.map(lambda row: (row[image_key], row[label_key] if label_key else 0)).batch(1024)
+            try:
+                rows = (
+                    row
+                    for images, labels in pairs
+                    for row in zip(images.numpy(), labels.numpy(), strict=True)
+                )
+                for index, (image, label) in enumerate(rows):
+                    if label >= 0:  # Test sets whose labels are secret have -1.
+                        yield record_name(ours, label if label_key else None, index), image
+            except tf.errors.OpError as error:
+                raise UserError(f"{self._folder} is damaged; delete it and prepare it again.") from error

@@ -1,0 +1,180 @@
+"""Deterministic networks as stacks of blocks.
+
+Weights are float32 and the arithmetic follows the input's type, so one network trains in bfloat16
+and is scored and exported in float32.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from continual_tf import ops
+from continual_tf.context import INFERENCE, Context, mean_over_replicas, replicas
+
+ACTIVATIONS: Mapping[str | None, Callable[[tf.Tensor], tf.Tensor]] = {
+    None: lambda x: x,
+    "relu": tf.nn.relu,
+    "leaky": lambda x: tf.nn.leaky_relu(x, 0.2),
+    "swish": tf.nn.silu,
+    "tanh": tf.tanh,
+    "sigmoid": tf.sigmoid,
+}
+
+
+class Block(keras.layers.Layer):
+    """A dense, convolutional or transposed layer, then in order: reshape, norm, activation, pool, dropout.
+
+    `kind` is "dense", "conv" or "transpose"; padding is SAME, and a dense layer flattens its input.
+    `norm` is "full" (scale and shift, ε 1e-5) or "shift" (shift only, ε 1e-3). `pool` is "max",
+    "average" (global), or "early" (max, before the norm, which then has a quarter of the work).
+    `size` is the output side of a transposed layer. `parts` divides a dense layer's input into
+    pieces with a kernel each, so that each can be widened at its own end.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        width: int,
+        window: int = 1,
+        stride: int = 1,
+        *,
+        norm: str | None = None,
+        activation: str | None = None,
+        pool: str | None = None,
+        dropout: float = 0.0,
+        reshape: Sequence[int] | None = None,
+        size: int | None = None,
+        parts: Sequence[int] = (),
+        initializer: Any = "glorot_uniform",
+        use_bias: bool = True,
+    ) -> None:
+        super().__init__(autocast=False, dtype="float32")
+        self.kind, self.width, self.window, self.stride = kind, width, window, stride
+        self.norm, self.activation, self.pool, self.dropout = norm, activation, pool, dropout
+        self.reshape, self.size, self.parts = reshape, size, parts
+        self.initializer, self.use_bias = initializer, use_bias
+
+    def build(self, input_shape: Sequence[Any]) -> None:
+        window = (self.window, self.window)
+        shape = {
+            "dense": (math.prod(input_shape[1:]), self.width),
+            "conv": (*window, input_shape[-1], self.width),
+            "transpose": (*window, self.width, input_shape[-1]),
+        }[self.kind]
+        kernel = keras.initializers.get(self.initializer)(shape)
+        self.kernels = [
+            self.add_weight(piece.shape, keras.initializers.Constant(piece), name=f"kernel{index}")
+            for index, piece in enumerate(tf.split(kernel, list(self.parts)) if self.parts else [kernel])
+        ]
+        if self.use_bias:
+            self.bias = self.add_weight((self.width,), "zeros", name="bias")
+        channels = (self.reshape[-1] if self.reshape else self.width,)
+        if self.norm == "full":
+            self.scale = self.add_weight(channels, "ones", name="scale")
+        if self.norm:
+            self.shift = self.add_weight(channels, "zeros", name="shift")
+            self.mean = self.add_weight(channels, "zeros", trainable=False, name="mean")
+            self.variance = self.add_weight(channels, "ones", trainable=False, name="variance")
+
+    def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
+        if self.kind == "dense" or self.pool == "average":
+            return (input_shape[0], *(self.reshape or [self.width]))
+        if self.kind == "conv":
+            side = math.ceil(input_shape[1] / self.stride / (2 if self.pool else 1))
+        else:
+            side = self.size or input_shape[1] * self.stride
+        return (input_shape[0], side, side, self.width)
+
+    def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+        x = self._linear(x)
+        # A norm over the same channels cancels the bias exactly, so it is neither added nor trained.
+        if self.use_bias and (not self.norm or (self.reshape and self.reshape[-1] != self.width)):
+            x = tf.nn.bias_add(x, tf.cast(self.bias, x.dtype))
+        if self.reshape:
+            x = tf.reshape(x, [-1, *self.reshape])
+        if self.pool == "early":
+            x = tf.nn.max_pool2d(x, 2, 2, "SAME")
+        if self.norm:
+            x = self._normalise(x, context)
+        x = ACTIVATIONS[self.activation](x)
+        if self.pool == "max":
+            x = tf.nn.max_pool2d(x, 2, 2, "SAME")
+        if self.pool == "average":
+            x = tf.reduce_mean(x, axis=[1, 2])
+        if self.dropout and context.stochastic:
+            kept = context.noise.uniform("dropout", ops.shape_of(x)) >= self.dropout
+            x *= tf.cast(kept, x.dtype) / (1 - self.dropout)
+        return x
+
+    def _linear(self, x: tf.Tensor) -> tf.Tensor:
+        kernel = tf.cast(tf.concat(list(self.kernels), 0), x.dtype)
+        if self.kind == "dense":
+            return tf.reshape(x, [-1, kernel.shape[0]]) @ kernel
+        if self.kind == "conv":
+            return tf.nn.conv2d(x, kernel, self.stride, "SAME")
+        return ops.conv_transpose(x, kernel, self.stride, self.compute_output_shape(x.shape)[1:3])
+
+    def _normalise(self, x: tf.Tensor, context: Context) -> tf.Tensor:
+        epsilon = 1e-5 if self.norm == "full" else 1e-3
+        scale = tf.convert_to_tensor(self.scale) if self.norm == "full" else tf.ones(self.shift.shape)
+        shift = tf.convert_to_tensor(self.shift)
+        if not context.stochastic:
+            factor = scale * tf.math.rsqrt(self.variance + epsilon)
+            return x * tf.cast(factor, x.dtype) + tf.cast(shift - self.mean * factor, x.dtype)
+        grid = x if x.shape.rank == 4 else x[:, None, None]
+        if replicas() == 1:
+            # One kernel each way; Keras's layer is a dozen passes over the activations on a CPU.
+            y, mean, variance = tf.compat.v1.nn.fused_batch_norm(grid, scale, shift, epsilon=epsilon)
+        else:
+            exact = tf.cast(grid, tf.float32)
+            [mean] = mean_over_replicas([tf.reduce_mean(exact, [0, 1, 2])])
+            [variance] = mean_over_replicas([tf.reduce_mean(tf.square(exact - mean), [0, 1, 2])])
+            y = tf.cast(tf.nn.batch_normalization(exact, mean, variance, shift, scale, epsilon), x.dtype)
+            values = math.prod(grid.shape[:3]) * replicas()
+            variance *= values / (values - 1)  # As the fused kernel reports it.
+        if context.statistics_rate is not None:
+            ops.move_towards(self.mean, mean, context.statistics_rate)
+            ops.move_towards(self.variance, variance, context.statistics_rate)
+        return y if x.shape.rank == 4 else tf.reshape(y, [-1, x.shape[-1]])
+
+
+def halvings(size: int, count: int) -> list[int]:
+    """`size`, and the sides after each of `count` convolutions of stride 2."""
+    return [math.ceil(size / 2**level) for level in range(count + 1)]
+
+
+class Stack(keras.Model):
+    """Layers in order, built at once for inputs of `shape`. Takes and returns float32."""
+
+    def __init__(self, shape: Sequence[int], blocks: Sequence[keras.layers.Layer]) -> None:
+        super().__init__(autocast=False, dtype="float32")
+        self.blocks = list(blocks)
+        current = (None, *shape)
+        for block in self.blocks:
+            block.build(current)
+            current = block.compute_output_shape(current)
+        self.result_shape = tuple(current[1:])
+        self.built = True
+
+    def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+        x = tf.cast(x, context.dtype)
+        for index, block in enumerate(self.blocks):
+            x = self.run_block(index, block, x, context)
+        return tf.cast(x, tf.float32)
+
+    def run_block(self, index: int, block: keras.layers.Layer, x: tf.Tensor, context: Context) -> tf.Tensor:
+        return block.call(x, context)
+
+    def named(self, prefix: str) -> dict[str, keras.Variable]:
+        """Every weight, under the name that it has in checkpoints."""
+        return {f"{prefix}/{i}/{w.name}": w for i, block in enumerate(self.blocks) for w in block.weights}
+
+    def parameter_count(self) -> int:
+        return sum(math.prod(weight.shape) for weight in self.trainable_weights)
+
+    def copy_from(self, other: "Stack") -> None:
+        for mine, theirs in zip(self.weights, other.weights, strict=True):
+            mine.assign(theirs.numpy())

@@ -1,0 +1,63 @@
+"""Tensor operations that both papers' networks are made of."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from continual_tf.context import Noise
+
+Variable = keras.Variable | tf.Variable
+
+
+def handle(variable: Variable) -> tf.Tensor:
+    """The resource of this replica's copy.
+
+    Replicas average what they write first, so each updates its own copy and needs no `merge_call`.
+    """
+    return (variable.value if isinstance(variable, keras.Variable) else variable).handle
+
+
+def assign(variable: Variable, value: tf.Tensor) -> None:
+    """Assigns inside a step."""
+    tf.raw_ops.AssignVariableOp(resource=handle(variable), value=value)
+
+
+def move_towards(variable: Variable, value: tf.Tensor, rate: tf.Tensor | float) -> None:
+    tf.raw_ops.AssignAddVariableOp(
+        resource=handle(variable), value=rate * (tf.convert_to_tensor(value) - variable)
+    )
+
+
+def shape_of(x: tf.Tensor) -> list[int | tf.Tensor]:
+    """Static where it is known."""
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+
+def conv_transpose(
+    x: tf.Tensor, kernel: tf.Tensor, strides: int | Sequence[int], size: Sequence[int], padding: str = "same"
+) -> tf.Tensor:
+    """The adjoint of a convolution from `size`; the kernel is [h, w, out, in]."""
+    return tf.nn.conv2d_transpose(
+        x, kernel, [shape_of(x)[0], *size, kernel.shape[2]], strides, padding.upper()
+    )
+
+
+def to_float(images: tf.Tensor, low: float = 0.0) -> tf.Tensor:
+    """uint8 pixels in [low, 1]."""
+    return tf.cast(images, tf.float32) * ((1 - low) / 255) + low
+
+
+def to_uint8(x: tf.Tensor, low: float = 0.0) -> tf.Tensor:
+    return tf.cast(tf.clip_by_value(tf.round((x - low) * (255 / (1 - low))), 0, 255), tf.uint8)
+
+
+def random_shift(images: tf.Tensor, most: int, noise: Noise) -> tf.Tensor:
+    """Moves each image by up to `most` pixels along both axes, repeating its edge."""
+    if not most:
+        return images
+    count, size, _, channels = images.shape
+    offsets = tf.cast(noise.uniform("shift", [count, 2, 1]) * (2 * most + 1), tf.int32) - most
+    rows, columns = tf.unstack(tf.clip_by_value(tf.range(size) + offsets, 0, size - 1), axis=1)
+    pixels = (tf.range(count)[:, None, None] * size + rows[:, :, None]) * size + columns[:, None, :]
+    return tf.gather(tf.reshape(images, [-1, channels]), pixels)

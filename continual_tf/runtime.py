@@ -1,0 +1,127 @@
+"""Where and how steps run: the devices, XLA, precision, and the number of steps in a call."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from continual_tf.config import RunConfig
+from continual_tf.context import Context, Noise, mean_over_replicas, replicas
+from continual_tf.data.batches import Batch
+from continual_tf.errors import UserError
+from continual_tf.learner import Phase, Tensors
+
+STATISTICS_RATE = 0.1  # Batch norm's momentum is 0.9.
+
+
+class Runtime:
+    def __init__(self, config: RunConfig) -> None:
+        gpus = tf.config.list_physical_devices("GPU")
+        self.strategy = _strategy(config.distribute, len(gpus))
+        count = self.strategy.num_replicas_in_sync if self.strategy else 1
+        if config.batch_size % count:
+            raise UserError(f"--batch_size={config.batch_size} cannot be divided among {count} devices.")
+        if self.strategy and (config.xla or (config.steps_per_call or 1) > 1):
+            raise UserError("--xla and --steps_per_call need a single device; add --distribute=off.")
+        one_gpu = bool(gpus) and not self.strategy
+        self.xla = one_gpu if config.xla is None else config.xla
+        self.steps_per_call = config.steps_per_call or (50 if one_gpu else 1)
+        self.dtype = config.precision
+        if self.dtype == "auto":
+            self.dtype = "bfloat16" if _has_bfloat16(gpus) else "float32"
+        self._devices = f"{count} {'GPU' if gpus else 'CPU'} device{'s' * (count > 1)}"
+
+    def describe(self) -> str:
+        return f"{self._devices}, {self.dtype}{', XLA' * self.xla}, {self.steps_per_call} step(s) a call"
+
+    def scope(self) -> contextlib.AbstractContextManager[object]:
+        """Variables are created in it."""
+        return self.strategy.scope() if self.strategy else contextlib.nullcontext()
+
+    def barrier(self) -> None:
+        """Waits for the other workers."""
+        if self.strategy:
+            self.strategy.reduce(
+                "SUM", self.strategy.run(tf.function(lambda: tf.ones([]))), axis=None
+            ).numpy()
+
+    def calls(self, phase: Phase, start: int, steps: int) -> Iterator[tuple[int, int, Batch]]:
+        """The first step, the number of steps and the stacked batches of each call."""
+        for first in range(start, steps, self.steps_per_call):
+            batches = [phase.batches(first + offset) for offset in range(self.steps_per_call)]
+            stacked = {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
+            yield first, min(self.steps_per_call, steps - first), stacked
+
+    def compile(
+        self, phase: Phase, steps: int, seed: int
+    ) -> Callable[[int, int, Batch], dict[str, np.ndarray]]:
+        """A function that takes one of `calls`, and gives each loss at each of its steps."""
+        names: list[str] = []
+
+        def one(batches: Tensors, offset: tf.Tensor | int, first: tf.Tensor) -> tf.Tensor:
+            step = first + offset
+            count = tf.cast(step, tf.float32)
+            context = Context(
+                noise=Noise(tf.stack([seed, step])),
+                dtype=self.dtype,
+                stochastic=True,
+                # A plain mean at first, so that a short run does not keep its initial statistics.
+                statistics_rate=tf.maximum(STATISTICS_RATE, 1 / (count + 1)),
+                progress=(count + 0.5) / steps,
+            )
+            losses = phase.step({name: _own_rows(value[offset]) for name, value in batches.items()}, context)
+            names[:] = losses
+            return mean_over_replicas([tf.stack(list(losses.values()))])[0]
+
+        def several(span: tf.Tensor, batches: Tensors) -> tf.Tensor:
+            first, count = span[0], span[1]
+            if self.strategy:
+                return self.strategy.experimental_local_results(self.strategy.run(one, (batches, 0, first)))[
+                    0
+                ][None]
+            if self.steps_per_call == 1:
+                return one(batches, 0, first)[None]
+            _, losses = tf.while_loop(
+                lambda offset, _: offset < count,
+                lambda offset, losses: (offset + 1, losses.write(offset, one(batches, offset, first))),
+                (0, tf.TensorArray(tf.float32, self.steps_per_call)),
+                parallel_iterations=1,
+                maximum_iterations=self.steps_per_call,
+            )
+            return losses.stack()
+
+        compiled = tf.function(several, jit_compile=self.xla, autograph=False)
+
+        def call(first: int, count: int, batches: Batch) -> dict[str, np.ndarray]:
+            losses = compiled(np.array([first, count], np.int32), batches).numpy()
+            return dict(zip(names, losses[:count].T, strict=True))
+
+        return call
+
+
+def _own_rows(value: tf.Tensor) -> tf.Tensor:
+    if replicas() == 1:
+        return value
+    shards = tf.reshape(value, [replicas(), -1, *value.shape[1:]])
+    return shards[tf.distribute.get_replica_context().replica_id_in_sync_group]
+
+
+def _strategy(choice: str, gpus: int) -> tf.distribute.Strategy | None:
+    if choice == "workers" or (choice == "auto" and os.environ.get("TF_CONFIG")):
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if choice == "mirrored" or (choice == "auto" and gpus > 1):
+        return tf.distribute.MirroredStrategy(tf.config.list_logical_devices("GPU" if gpus else "CPU"))
+    return None
+
+
+def _has_bfloat16(gpus: list[tf.config.PhysicalDevice]) -> bool:
+    if gpus:
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+        return all(detail.get("compute_capability", (0,)) >= (8, 0) for detail in details)
+    cpu = Path("/proc/cpuinfo")
+    return (
+        cpu.exists() and "avx512_bf16" in cpu.read_text() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    )

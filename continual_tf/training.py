@@ -1,0 +1,216 @@
+"""Starts or continues a run: checks everything, drives the loop, then exports and reports."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from continual_tf import checkpoints, report
+from continual_tf.checkpoints import Checkpoint, Progress
+from continual_tf.config import RunConfig
+from continual_tf.data.sequence import Tasks, load_tasks
+from continual_tf.errors import UserError, note
+from continual_tf.program import Program
+from continual_tf.results import Results
+from continual_tf.run_folder import RunFolder, default_workdir
+from continual_tf.startup import load_tensorflow
+
+if TYPE_CHECKING:
+    from continual_tf.learner import Learner
+    from continual_tf.runtime import Runtime
+
+
+def is_chief() -> bool:
+    """Whether this process writes: the only one, or the first of those in TF_CONFIG."""
+    try:
+        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        if not cluster:
+            return True
+        first = "chief" if "chief" in cluster["cluster"] else "worker"
+        return bool(cluster["task"]["type"] == first and int(cluster["task"]["index"]) == 0)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"TF_CONFIG must be JSON with a cluster and a task ({error!r}).") from None
+
+
+def workdir_of(program: Program, config: RunConfig) -> str:
+    plain = program.resolve({name: getattr(config, name) for name in ("seq", "recipe", "method", "seed")})
+    return config.workdir or default_workdir(program.name, config, plain)
+
+
+def train_all(program: Program, configs: Sequence[RunConfig]) -> list[RunFolder]:
+    """Trains each in turn, after checking that none conflicts with what its folder holds."""
+    folders = [RunFolder(workdir_of(program, config)) for config in configs]
+    for folder, config in zip(folders, configs, strict=True):
+        folder.continued_by(program.name, config)
+    for folder, config in zip(folders, configs, strict=True):
+        with tensorflow_failures():
+            _train(program, config, folder)
+    return folders
+
+
+def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
+    chief = is_chief()
+    with contextlib.ExitStack() as stack:
+        existed = folder.config.exists()
+        if chief and existed:
+            stack.enter_context(folder.lock())
+        checkpoint, tasks = _open(program, config, folder)
+        learner = program.learner(config, tasks.layout)
+
+        from continual_tf.loop import Loop, training_data
+        from continual_tf.recorder import Recorder
+        from continual_tf.runtime import Runtime
+
+        runtime = Runtime(config)
+        progress = checkpoint.progress if checkpoint else Progress(Results(learner.metric))
+        unfinished = progress.finished < len(tasks.layout.tasks)
+        if unfinished:
+            training_data(learner, tasks, len(tasks.layout.tasks) - 1)
+        if chief and not existed:
+            stack.enter_context(folder.lock())
+            if folder.config.exists():
+                raise UserError(f"{folder.path} is in use by another process.")
+        if checkpoint:
+            with runtime.scope():
+                restore(learner, checkpoint)
+            checkpoint.values.clear()
+            with contextlib.suppress(UserError):
+                progress.results.fill_from(folder.read_results())
+        if chief:
+            print(
+                f"Run folder: {folder.path}\n{tasks.layout.describe()}\nOn {runtime.describe()}", flush=True
+            )
+            if checkpoint:
+                print(
+                    f"Continuing from step {progress.step}." if unfinished else "Already finished.",
+                    flush=True,
+                )
+        if unfinished:
+            recorder = None
+            if chief:
+                folder.write(program.name, config, tasks.layout, runtime.describe())
+                recorder = stack.enter_context(contextlib.closing(Recorder(folder, learner, tasks, progress)))
+            Loop(learner, tasks, runtime, progress, recorder).run()
+        if chief:
+            _finish(program, learner, tasks, runtime, progress, folder)
+        runtime.barrier()
+
+
+def _open(program: Program, config: RunConfig, folder: RunFolder) -> tuple[Checkpoint | None, Tasks]:
+    stored = folder.continued_by(program.name, config)
+    checkpoint = checkpoints.load(folder.checkpoints)
+    if checkpoint is None and folder.results.exists():
+        raise UserError(f"{folder.path} has results but no checkpoints, so it cannot be continued.")
+    return checkpoint, load_tasks(config, stored, checkpoint.progress.finished if checkpoint else 0)
+
+
+def _finish(
+    program: Program,
+    learner: "Learner",
+    tasks: Tasks,
+    runtime: "Runtime",
+    progress: Progress,
+    folder: RunFolder,
+) -> None:
+    """Writes whatever is missing, so that a run killed at its very end is completed by repeating it."""
+    from continual_tf import pictures, saved_model
+
+    if not folder.results.exists() or _finished_in_results(folder) != progress.finished:
+        folder.write_results(progress.results)
+    if saved_model.exported_step(folder.saved_model) != progress.step:
+        if runtime.strategy:  # Mirrored variables are copied to plain ones.
+            values = {name: variable.numpy() for name, variable in learner.variables().items()}
+            learner = program.learner(learner.config, learner.layout)
+            restore(learner, Checkpoint(progress, values))
+        for name, pixels in pictures.latent_pictures(
+            learner, pictures.examples(learner, tasks.test, 64)
+        ).items():
+            pictures.save(folder.figures / f"{name}.png", pixels)
+        saved_model.write(learner, folder.saved_model, progress.step)
+    report.write([folder.path], below=False)
+
+
+def _finished_in_results(folder: RunFolder) -> int | None:
+    try:
+        return len(folder.read_results().tasks)
+    except UserError as error:
+        note(f"{error} It is written anew from the checkpoint.")
+        return None
+
+
+def restore(learner: "Learner", checkpoint: Checkpoint) -> None:
+    from continual_tf.learner import load_variables
+
+    learner.grow(checkpoint.progress.newest_task)
+    variables = learner.variables()
+    for name in variables.keys() ^ checkpoint.values.keys():
+        raise UserError(f"The checkpoint does not fit the settings in config.json: they differ in {name}.")
+    load_variables(variables, checkpoint.values)
+
+
+@contextlib.contextmanager
+def tensorflow_failures() -> Iterator[None]:
+    """Words the failures of the machine, as opposed to those of this code."""
+    try:
+        yield
+    except (UserError, OSError):
+        raise
+    except Exception as error:
+        errors = load_tensorflow().errors
+        lost_worker = (errors.UnavailableError, errors.AbortedError, errors.CancelledError)
+        if isinstance(error, lost_worker):
+            raise UserError(
+                "Another worker has stopped. Repeat the command on all workers to continue."
+            ) from error
+        if isinstance(error, errors.ResourceExhaustedError | errors.PermissionDeniedError):
+            reason = error.message.strip().splitlines()[0]
+            raise UserError(
+                f"Out of disk space, memory or rights; what was saved is intact. {reason}"
+            ) from error
+        raise
+
+
+def dry_run(program: Program, config: RunConfig) -> str:
+    """Describes the run, timing a few steps of its first and last task on throwaway weights."""
+    folder = RunFolder(workdir_of(program, config))
+    _, tasks = _open(program, config, folder)
+    layout = tasks.layout
+    plan = [program.learner(config, layout).steps(task) for task in range(len(layout.tasks))]
+
+    from continual_tf.loop import training_data
+    from continual_tf.runtime import Runtime
+
+    runtime = Runtime(config)
+    trial = 4 * runtime.steps_per_call
+    learner = program.learner(dataclasses.replace(config, max_steps=trial), layout)
+    usable = [task for task, train in enumerate(tasks.train) if train is not None]
+    pace: dict[int, dict[str, float]] = {}
+    for task in dict.fromkeys(usable[:1] + usable[-1:]):
+        with runtime.scope():
+            learner.grow(task)
+        learner.start_task()
+        for phase in learner.phases(training_data(learner, tasks, task)):
+            take_steps, times = runtime.compile(phase, trial, seed=0), []
+            for call in runtime.calls(phase, 0, trial):
+                began = time.perf_counter()
+                take_steps(*call)
+                times.append((time.perf_counter() - began) / runtime.steps_per_call)
+            pace.setdefault(task, {})[phase.name] = min(times)
+    seconds = sum(
+        steps * pace.get(task, pace[usable[-1]])[name]
+        for task in usable
+        for name, steps in plan[task].items()
+    )
+    counts = learner.parameter_counts() if usable else {}
+    return "\n".join(
+        [
+            *(f"{name} = {value}" for name, value in dataclasses.asdict(config).items()),
+            f"\nRun folder: {folder.path}\n{layout.describe()}",
+            *(f"Steps on {name}: {steps}" for name, steps in zip(layout.names, plan, strict=True)),
+            f"Parameters: {sum(counts.values()):,} ({', '.join(f'{name} {count:,}' for name, count in counts.items())})",
+            f"Estimated training time: {seconds / 60:.1f} minutes on {runtime.describe()}, without evaluation\n",
+        ]
+    )

@@ -1,0 +1,23 @@
+"""Lifelong Teacher-Student learning (Ye and Bors, 2021) and its replay baselines."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lts_tf.config import PROGRAM
+
+if TYPE_CHECKING:
+    from continual_tf.run import Run
+
+
+def train(**settings: Any) -> "Run":
+    """Trains or continues a run. Each keyword is the flag of the same name."""
+    from continual_tf import run
+
+    return run.train(PROGRAM, **settings)
+
+
+def load(workdir: str | Path, **settings: Any) -> "Run":
+    """Opens a run folder."""
+    from continual_tf import run
+
+    return run.Run(PROGRAM, workdir, **settings)

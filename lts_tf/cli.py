@@ -1,0 +1,10 @@
+"""The `run-lts` command."""
+
+from collections.abc import Sequence
+
+from continual_tf import cli
+from lts_tf.config import PROGRAM
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.main(PROGRAM, arguments)

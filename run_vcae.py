@@ -1,0 +1,6 @@
+"""Runs VCAE from a checkout; see `python run_vcae.py --help`."""
+
+from vcae_tf.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""VCAE's settings, recipes and methods. The defaults are the paper's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from continual_tf.config import SCHEDULES, RunConfig, setting
+from continual_tf.program import Method, Program
+
+
+@dataclass(frozen=True, kw_only=True)
+class VcaeConfig(RunConfig):
+    networks: str = setting("conv", "conv: VCAE's. mlp: VCL's.", choices=("conv", "mlp"))
+    latents: int | None = setting(None, "Size of z. Default: 16 for conv, 50 for mlp.", low=1, high=1024)
+    width: int = setting(16, "Channels of the outermost convolutions.", low=1, high=512)
+    hidden_units: int = setting(500, "Of each of the mlp's layers.", low=1, high=8192)
+    depth: int = setting(0, "Extra 3×3 convolutions in each encoder and head.", high=8)
+    activation: str = setting(
+        "relu", "Of the conv networks; with relu, the encoder's is leaky.", choices=("relu", "swish")
+    )
+    encoder_output: str = setting(
+        "pooled",
+        "pooled: tanh, then global average pooling. linear: a dense layer after those. dense: no pooling.",
+        choices=("pooled", "linear", "dense"),
+    )
+    encoder_initializer: str = setting("normal", "normal has σ = 0.02.", choices=("normal", "xavier"))
+    warm_start: bool = setting(False, "Starts each task's encoder and head from the previous task's.")
+    likelihood: str = setting(
+        "auto",
+        "auto: bernoulli for grey images, discretised logistic for colour.",
+        choices=("auto", "bernoulli", "logistic"),
+    )
+
+    learning_rate: float = setting(1e-3, "Adam's peak rate.")
+    schedule: str = setting("constant", "Of the rate within a task.", choices=SCHEDULES)
+    weight_decay: float = setting(0.0, "Decoupled decay of the encoder's and the head's kernels.")
+    min_steps: int = setting(0, "Fewest steps on a task, however small its set.")
+    draws: int = setting(1, "Samples of z and of the weights in a step (VCL's K).", low=1, high=1000)
+    importance_weighted: bool = setting(
+        False, "Combines the draws as IWAE does, under one draw of the weights."
+    )
+    local_reparameterisation: bool = setting(
+        True, "With several draws, the mlp samples activations and not weights: the same loss, faster."
+    )
+    initial_log_stddev: float = setting(
+        -6.0, "Of Bayesian weights, at the start of each task.", low=-20, high=5
+    )
+    strength: float = setting(1.0, "λ of ewc, si and laplace.")
+    likelihood_samples: int = setting(100, "Importance samples behind log_likelihood.", low=1, high=5000)
+
+
+_ORIGINAL: dict[str, Any] = {"classes_per_task": 1, "epochs": 20, "train_fraction": 0.9}
+_FAST = _ORIGINAL | {
+    "train_fraction": 1.0,
+    "precision": "auto",
+    "encoder_output": "dense",
+    "encoder_initializer": "xavier",
+    "warm_start": True,
+    "learning_rate": 3e-3,
+    "schedule": "cosine",
+    "min_steps": 400,
+}
+_BEST = _FAST | {"width": 32, "latents": 32, "epochs": 40, "min_steps": 800}
+
+PROGRAM = Program(
+    name="vcae",
+    title="Variational Continual Auto-Encoder: learns generative models of image sets one after another.",
+    config=VcaeConfig,
+    recipes={"original": _ORIGINAL, "fast": _FAST, "best": _BEST},
+    methods={
+        "vcae": Method("vcae_tf.learner:BayesianLearner"),
+        "vcl": Method("vcae_tf.learner:BayesianLearner", {"networks": "mlp"}),
+        "ewc": Method("vcae_tf.baselines:EwcLearner"),
+        "si": Method("vcae_tf.baselines:SiLearner"),
+        "laplace": Method("vcae_tf.baselines:LaplaceLearner"),
+        "none": Method("vcae_tf.learner:VaeLearner"),
+    },
+)

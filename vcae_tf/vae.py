@@ -1,0 +1,90 @@
+"""One task's VAE: its own encoder and head, and the shared decoder."""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from continual_tf.context import INFERENCE, Context, Noise
+from vcae_tf import losses
+from vcae_tf.networks import Decoder, Encoder
+
+SAMPLES_AT_ONCE = 10  # Importance samples of each image that are decoded together.
+
+
+@dataclass(frozen=True)
+class Vae:
+    encoder: Encoder
+    head: Decoder
+    shared: Decoder
+    logistic: bool
+
+    def outputs(self, z: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+        return self.shared(self.head(z, context=context.fork("head")), context=context.fork("shared"))
+
+    def decode(self, z: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+        """The mean image."""
+        outputs = self.outputs(z, context)
+        return tf.sigmoid(tf.split(outputs, 2, -1)[0] if self.logistic else outputs)
+
+    def log_likelihood(self, x: tf.Tensor, z: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+        """log p(x|z) as [K, batch], for z of shape [K, batch, latents]."""
+        # Image by image, so that the rows of per-row noise divide among replicas as the batch does.
+        outputs = self.outputs(tf.reshape(tf.transpose(z, [1, 0, 2]), [-1, z.shape[-1]]), context)
+        outputs = tf.reshape(outputs, [-1, z.shape[0], *outputs.shape[1:]])
+        if not self.logistic:
+            return tf.transpose(losses.bernoulli_log_likelihood(x[:, None], outputs))
+        logits, raw = tf.split(outputs, 2, -1)
+        log_scale = 3.5 * tf.tanh(raw / 3.5) - 3  # From a third of a grey level to beyond the whole range.
+        return tf.transpose(losses.logistic_log_likelihood(x[:, None], tf.sigmoid(logits), log_scale))
+
+    def bound(
+        self,
+        x: tf.Tensor,
+        context: Context,
+        draws: int = 1,
+        *,
+        together: bool = False,
+        weighted: bool = False,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each image's ELBO over `draws` (VCAE, Eq. 6), or IWAE's bound if `weighted`; and its latent KL.
+
+        Each draw takes a pass with new weights, unless they go `together` in one.
+        """
+        posterior = self.encoder.posterior(x, context)
+        shape = posterior.loc.shape
+        z = posterior.loc + posterior.scale * tf.stack(
+            [context.noise.normal(f"z{k}", shape) for k in range(draws)]
+        )
+        if together or weighted:
+            fit = self.log_likelihood(x, z, context)
+        else:
+            fit = tf.concat(
+                [self.log_likelihood(x, z[k : k + 1], context.fork(f"draw{k}")) for k in range(draws)], 0
+            )
+        kl = losses.latent_kl(posterior)
+        if weighted:
+            return losses.importance_estimate(fit + losses.log_prior_ratio(posterior, z)), kl
+        return tf.reduce_mean(fit, 0) - kl, kl
+
+    def log_marginal(self, x: tf.Tensor, noise: Noise, samples: int, per_image: bool = True) -> tf.Tensor:
+        """log p(x) by importance sampling with mean weights, in memory that does not depend on `samples`.
+
+        Without `per_image` all images share their draws, so that none depends on its place in the batch.
+        """
+        posterior = self.encoder.posterior(x)
+        at_once = max(count for count in range(1, SAMPLES_AT_ONCE + 1) if samples % count == 0)
+        shape = [at_once, tf.shape(x)[0] if per_image else 1, posterior.loc.shape[-1]]
+
+        def more(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            z = posterior.loc + posterior.scale * noise.at(index).normal("importance", shape, shared=True)
+            z = tf.ensure_shape(z, [at_once, None, None])
+            weights = self.log_likelihood(x, z) + losses.log_prior_ratio(posterior, z)
+            return index + 1, tf.reshape(
+                tf.reduce_logsumexp(tf.concat([total[None], weights], 0), 0), tf.shape(total)
+            )
+
+        start = (0, tf.fill(tf.shape(x)[:1], -float("inf")))
+        _, total = tf.while_loop(
+            lambda index, _: index < samples // at_once, more, start, parallel_iterations=1
+        )
+        return total - tf.math.log(float(samples))
