@@ -71,6 +71,7 @@ class Context:
     dtype: str = "float32"
     stochastic: bool = False  # Batch statistics, dropout and sampled weights.
     statistics_rate: tf.Tensor | float | None = None  # At which moving statistics follow the batch.
+    step: tf.Tensor | float = 0.0  # Within the phase.
     progress: tf.Tensor | float = 0.0  # Through the phase, from 0 to 1.
 
     def inference(self) -> Self:

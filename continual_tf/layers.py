@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from continual_tf import ops
 from continual_tf.context import INFERENCE, Context, mean_over_replicas, replicas
+from continual_tf.convolutions import conv, conv_transpose
 
 ACTIVATIONS: Mapping[str | None, Callable[[tf.Tensor], tf.Tensor]] = {
     None: lambda x: x,
@@ -30,8 +31,8 @@ class Block(keras.layers.Layer):
     `kind` is "dense", "conv" or "transpose"; padding is SAME, and a dense layer flattens its input.
     `norm` is "full" (scale and shift, ε 1e-5) or "shift" (shift only, ε 1e-3). `pool` is "max",
     "average" (global), or "early" (max, before the norm, which then has a quarter of the work).
-    `size` is the output side of a transposed layer. `parts` divides a dense layer's input into
-    pieces with a kernel each, so that each can be widened at its own end.
+    `size` is the output side of a transposed layer, and `grid` the shape that it gives a flat input.
+    `parts` divides a dense layer's input into pieces with a kernel each, so that each can be widened at its own end.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Block(keras.layers.Layer):
         dropout: float = 0.0,
         reshape: Sequence[int] | None = None,
         size: int | None = None,
+        grid: Sequence[int] | None = None,
         parts: Sequence[int] = (),
         initializer: Any = "glorot_uniform",
         use_bias: bool = True,
@@ -54,7 +56,7 @@ class Block(keras.layers.Layer):
         super().__init__(autocast=False, dtype="float32")
         self.kind, self.width, self.window, self.stride = kind, width, window, stride
         self.norm, self.activation, self.pool, self.dropout = norm, activation, pool, dropout
-        self.reshape, self.size, self.parts = reshape, size, parts
+        self.reshape, self.size, self.grid, self.parts = reshape, size, grid, parts
         self.initializer, self.use_bias = initializer, use_bias
 
     def build(self, input_shape: Sequence[Any]) -> None:
@@ -62,7 +64,7 @@ class Block(keras.layers.Layer):
         shape = {
             "dense": (math.prod(input_shape[1:]), self.width),
             "conv": (*window, input_shape[-1], self.width),
-            "transpose": (*window, self.width, input_shape[-1]),
+            "transpose": (*window, self.width, (self.grid or input_shape)[-1]),
         }[self.kind]
         kernel = keras.initializers.get(self.initializer)(shape)
         self.kernels = [
@@ -114,8 +116,9 @@ class Block(keras.layers.Layer):
         if self.kind == "dense":
             return tf.reshape(x, [-1, kernel.shape[0]]) @ kernel
         if self.kind == "conv":
-            return tf.nn.conv2d(x, kernel, self.stride, "SAME")
-        return ops.conv_transpose(x, kernel, self.stride, self.compute_output_shape(x.shape)[1:3])
+            return conv(x, kernel, self.stride)
+        x = tf.reshape(x, [-1, *self.grid]) if self.grid else x
+        return conv_transpose(x, kernel, self.stride, self.compute_output_shape(x.shape)[1:3])
 
     def _normalise(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         epsilon = 1e-5 if self.norm == "full" else 1e-3

@@ -1,7 +1,5 @@
 """Tensor operations that both papers' networks are made of."""
 
-from collections.abc import Sequence
-
 import keras
 import tensorflow as tf
 
@@ -32,15 +30,6 @@ def move_towards(variable: Variable, value: tf.Tensor, rate: tf.Tensor | float) 
 def shape_of(x: tf.Tensor) -> list[int | tf.Tensor]:
     """Static where it is known."""
     return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
-
-
-def conv_transpose(
-    x: tf.Tensor, kernel: tf.Tensor, strides: int | Sequence[int], size: Sequence[int], padding: str = "same"
-) -> tf.Tensor:
-    """The adjoint of a convolution from `size`; the kernel is [h, w, out, in]."""
-    return tf.nn.conv2d_transpose(
-        x, kernel, [shape_of(x)[0], *size, kernel.shape[2]], strides, padding.upper()
-    )
 
 
 def to_float(images: tf.Tensor, low: float = 0.0) -> tf.Tensor:

@@ -70,6 +70,7 @@ class Runtime:
                 stochastic=True,
                 # A plain mean at first, so that a short run does not keep its initial statistics.
                 statistics_rate=tf.maximum(STATISTICS_RATE, 1 / (count + 1)),
+                step=count,
                 progress=(count + 0.5) / steps,
             )
             losses = phase.step({name: _own_rows(value[offset]) for name, value in batches.items()}, context)

@@ -17,6 +17,7 @@ from tensorflow_probability import distributions as tfd
 
 from continual_tf import ops
 from continual_tf.context import Noise
+from continual_tf.convolutions import conv, conv_transpose
 
 __all__ = ["BayesianConv2D", "BayesianConv2DTranspose", "BayesianDense", "BayesianLayer"]
 
@@ -193,7 +194,7 @@ class BayesianConv2D(_BayesianConvolution):
         return (*self.kernel_size, inputs, self.filters), (self.filters,)
 
     def _linear(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.nn.conv2d(x, kernel, self.strides, self.padding.upper())
+        return conv(x, kernel, self.strides, self.padding)
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         axes = zip(input_shape[1:3], self.kernel_size, self.strides, strict=True)
@@ -219,9 +220,7 @@ class BayesianConv2DTranspose(_BayesianConvolution):
         return (*self.kernel_size, self.filters, inputs), (self.filters,)
 
     def _linear(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return ops.conv_transpose(
-            x, kernel, self.strides, self.compute_output_shape(x.shape)[1:3], self.padding
-        )
+        return conv_transpose(x, kernel, self.strides, self.compute_output_shape(x.shape)[1:3], self.padding)
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         axes = zip(input_shape[1:3], self.kernel_size, self.strides, strict=True)

@@ -10,7 +10,7 @@ from continual_tf.data import cache
 from continual_tf.data.celeba import partition_splits
 from continual_tf.data.layout import Layout
 from continual_tf.data.sources import Source, data_folder
-from continual_tf.data.split import Split
+from continual_tf.data.split import BrighterHalf, Split
 from continual_tf.data.structure import TEST, TRAIN, VALIDATION
 
 
@@ -20,6 +20,7 @@ class Dataset:
     train: Split
     test: Split
     classes: list[str]  # What the splits' labels index; empty without labels.
+    unit_range: bool
     held_out: bool
     fingerprint: int
 
@@ -34,9 +35,10 @@ def load_dataset(source: Source, size: int, config: RunConfig, *, must_have_clas
         splits = partition_splits(structure.files, data_folder(config.data_dir))
     if source.location == "svhn" and config.shift_svhn:
         labels = (labels - 1) % 10
-    everything = Split(
-        decoded.pixels, structure.rows, labels, np.zeros_like(labels), decoded.pixels.shape[-1]
-    )
+    channels = decoded.pixels.shape[-1]
+    unit_range = channels == 1 or source.location == "svhn"
+    pixels = BrighterHalf(decoded.pixels) if unit_range and config.mixed_ranges else decoded.pixels
+    everything = Split(pixels, structure.rows, labels, np.zeros_like(labels), channels)
     train = everything.subset(splits == TRAIN)
     test = everything.subset(splits == (TEST if TEST in splits else VALIDATION))
     fingerprint = zlib.crc32(decoded.checksums[train.rows].tobytes() + train.labels.tobytes())
@@ -53,7 +55,7 @@ def load_dataset(source: Source, size: int, config: RunConfig, *, must_have_clas
     count = min(round(len(train) * config.train_fraction) or 1, config.train_limit or len(train))
     if count < len(train):
         train = train.sample(count, config.data_seed)
-    return Dataset(source, train, test, classes, held_out, fingerprint)
+    return Dataset(source, train, test, classes, unit_range, held_out, fingerprint)
 
 
 def load_images(source: Source, layout: Layout, config: RunConfig) -> Split:

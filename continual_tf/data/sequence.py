@@ -115,7 +115,7 @@ def _extended(layout: Layout, dataset: Dataset, config: RunConfig) -> Layout:
                 classes=classes,
                 outputs=[outputs.setdefault(key, len(outputs)) for key in keys],
                 counts=counts[labels].tolist() if keys else [],
-                unit_range=train.channels == 1 or source.location == "svhn",
+                unit_range=dataset.unit_range,
                 held_out=dataset.held_out,
                 fingerprint=dataset.fingerprint,
             )

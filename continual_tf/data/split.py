@@ -26,11 +26,21 @@ class CachedPixels:
             self._file.close()
 
 
+class BrighterHalf:
+    """Pixels that a network with the range [-1, 1] sees in [0, 1]."""
+
+    def __init__(self, pixels: CachedPixels) -> None:
+        self.shape, self._pixels = pixels.shape, pixels
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self._pixels[rows] // 2 + 128
+
+
 @dataclass(frozen=True)
 class Split:
     """Image i is `pixels[rows[i]]`, has class `labels[i]` and belongs to task `tasks[i]`."""
 
-    pixels: np.ndarray | CachedPixels
+    pixels: np.ndarray | CachedPixels | BrighterHalf
     rows: np.ndarray
     labels: np.ndarray
     tasks: np.ndarray
@@ -55,6 +65,9 @@ class Split:
 
     def subset(self, index: np.ndarray) -> Self:
         return replace(self, rows=self.rows[index], labels=self.labels[index], tasks=self.tasks[index])
+
+    def repeated(self, times: int) -> Self:
+        return self.subset(np.tile(np.arange(len(self)), times))
 
     def sample(self, count: int, seed: int = 0) -> Self:
         """At most `count` images, in a seeded random order."""

@@ -1,0 +1,126 @@
+"""`--extra_metrics`: the terms of the error bound, the teacher's quality, and disentanglement."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from continual_tf import metrics
+from continual_tf.data import embedded
+from continual_tf.data.decode import decode
+from continual_tf.data.layout import Layout
+from continual_tf.data.split import Split
+from continual_tf.errors import UserError
+from continual_tf.inception import Inception
+from continual_tf.learner import Scores, Signature
+from continual_tf.probe import STEPS, Probe
+from lts_tf.config import LtsConfig
+
+SCORED_IMAGES = 5000  # As in Table 5.
+NEIGHBOUR_IMAGES = 2000  # Precision and recall compare every pair.
+_CHUNK = 250
+
+Signatures = Mapping[str, Signature]
+Features = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def bound_terms(truth: np.ndarray, on_test: Sequence[np.ndarray], on_replay: Sequence[np.ndarray]) -> Scores:
+    """Theorem 1 under the 0-1 loss: risk_test ≤ risk_replay + discrepancy + risk_reference.
+
+    Each pair holds the classes given by the student h and by a reference h′ that stands for the ideal
+    labelling. Eq. 30 is a supremum over all pairs, so this one pair estimates it from below.
+    """
+    disagreement = [float(np.mean(student != reference)) for student, reference in (on_test, on_replay)]
+    return {
+        "risk_test": float(np.mean(on_test[0] != truth)),
+        "risk_replay": disagreement[1],
+        "discrepancy": abs(disagreement[0] - disagreement[1]),
+        "risk_reference": float(np.mean(on_test[1] != truth)),
+    }
+
+
+class Analysis:
+    def __init__(self, config: LtsConfig, layout: Layout) -> None:
+        self._config, self._layout, self._wanted = config, layout, config.extra_metrics
+        if "bound" in self._wanted and not layout.labelled:
+            raise UserError("--extra_metrics=bound needs a run with labels.")
+        if "mig" in self._wanted and "glyphs" not in layout.locations:
+            raise UserError("--extra_metrics=mig needs glyphs in --seq: only its factors are known.")
+        self._inception = Inception.load(config.inception_weights) if "inception" in self._wanted else None
+        self._probes: dict[int, Probe] = {}
+        self._steps = config.capped(STEPS)
+
+    def scores(self, model: Signatures, tests: Sequence[Split | None]) -> dict[int, Scores]:
+        scores: dict[int, Scores] = {}
+        task_probe = Probe.of_tasks(tests, self._steps) if "probe" in self._wanted and any(tests) else None
+        for task, test in enumerate(tests):
+            if test is None or len(test) < 4 or not self._wanted:
+                continue
+            test, found = test.sample(len(test)), scores.setdefault(task, {})
+            real = test.images(slice(SCORED_IMAGES))
+            fake = _generated(model, task, len(real), self._config.seed)
+            if "bound" in self._wanted:
+                found |= self._bound(model, task, test, fake)
+            if task_probe:
+                found |= _quality("probe_", "probe_score", self._probe(task, test), model, real, fake)
+                found["probe_task_accuracy"] = float(np.mean(task_probe(fake)[1].argmax(1) == task))
+            if self._inception:
+                found |= _quality("", "inception_score", self._inception, model, real, fake)
+            if "mig" in self._wanted and self._layout.locations[self._layout.tasks[task].source] == "glyphs":
+                found["mig"] = self._mig(model, task)
+        return scores
+
+    def _probe(self, task: int, test: Split) -> Probe:
+        """Trained on the second half of the test images, which leaves the first to measure it on."""
+        if task not in self._probes:
+            half = test.subset(np.arange(len(test) // 2, len(test)))
+            classes = self._layout.outputs_after(task + 1)
+            self._probes[task] = (
+                Probe([half], classes, self._steps) if classes else Probe.of_rotations(half, self._steps)
+            )
+        return self._probes[task]
+
+    def _bound(self, model: Signatures, task: int, test: Split, fake: np.ndarray) -> Scores:
+        half, probe = slice(len(test) // 2), self._probe(task, test)
+        on_test, on_replay = (
+            [_apply(model["classify"], images, "probabilities").argmax(1), probe(images)[1].argmax(1)]
+            for images in (test.images(half), fake)
+        )
+        return bound_terms(test.labels[half], on_test, on_replay)
+
+    def _mig(self, model: Signatures, task: int) -> float:
+        images, labels, factors = embedded.glyphs(SCORED_IMAGES, seed=3)
+        mine = np.isin(labels, [int(name) for name in self._layout.tasks[task].classes])
+        resized = np.stack([decode("", image, self._layout.size) for image in images[mine]])
+        return metrics.mutual_information_gap(
+            _apply(model["encode"], resized[..., : self._layout.channels], "mean"), factors[mine]
+        )
+
+
+def _quality(
+    prefix: str, score: str, network: Features, model: Signatures, real: np.ndarray, fake: np.ndarray
+) -> Scores:
+    """The score is of the student's reconstructions, as in Table 5; the rest is of the teacher's samples."""
+    features = network(real)[0], network(fake)[0]
+    precision, recall = metrics.precision_recall(
+        features[0][:NEIGHBOUR_IMAGES], features[1][:NEIGHBOUR_IMAGES]
+    )
+    return {
+        score: metrics.inception_score(network(_apply(model["reconstruct"], real, "images"))[1]),
+        f"{prefix}fid": metrics.frechet_distance(*features),
+        f"{prefix}precision": precision,
+        f"{prefix}recall": recall,
+    }
+
+
+def _apply(signature: Signature, images: np.ndarray, output: str) -> np.ndarray:
+    return np.concatenate(
+        [signature({"images": chunk})[output] for chunk, _ in Split.of(images).chunks(_CHUNK)]
+    )
+
+
+def _generated(model: Signatures, task: int, count: int, seed: int) -> np.ndarray:
+    asked = [
+        {"task": np.full(min(_CHUNK, count - start), task), "seed": np.array([seed, start])}
+        for start in range(0, count, _CHUNK)
+    ]
+    return np.concatenate([model["generate"](inputs)["images"] for inputs in asked])

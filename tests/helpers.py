@@ -1,0 +1,105 @@
+"""Small data, small networks and real processes for the tests."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from continual_tf import checkpoints
+from continual_tf.data.layout import Layout, TaskInfo
+from continual_tf.data.sequence import load_tasks
+from continual_tf.loop import training_data
+from continual_tf.runtime import Runtime
+
+ROOT = Path(__file__).parents[1]
+TINY_LTS = {
+    "recipe": "fast",
+    "precision": "float32",
+    "batch_size": 16,
+    "teacher_width": 4,
+    "vae_width": 4,
+    "latents": 4,
+    "classifier": "4,p,8",
+    "max_steps": 3,
+}
+TINY_VCAE = {
+    "batch_size": 16,
+    "width": 4,
+    "latents": 4,
+    "hidden_units": 8,
+    "likelihood_samples": 4,
+    "max_steps": 3,
+}
+
+
+def flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def start(program, *arguments, **options):
+    command = [sys.executable, ROOT / f"run_{program}.py", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def finish(process):
+    output = process.communicate(timeout=600)[0]
+    assert "Traceback" not in output, output
+    return process.returncode, output
+
+
+def layout_of(size, channels, labelled, tasks):
+    outputs = list(range(10)) if labelled else []
+    names = [str(output) for output in outputs]
+    infos = [
+        TaskInfo(f"t{i}", i, 5330, names, outputs, [533] * len(outputs), labelled, False, 0)
+        for i in range(tasks)
+    ]
+    return Layout(size, channels, labelled, names, [info.name for info in infos], infos)
+
+
+def picture(seed, size=(28, 28), colour=True):
+    """Smooth, so that lossy formats keep it nearly as it is."""
+    coarse = np.random.RandomState(seed).randint(0, 256, (3, 3, 3), np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).convert("RGB" if colour else "L")
+
+
+def write_folder(folder, classes, each=6, **options):
+    """A folder per class; the class "" puts loose images in `folder`."""
+    for label, name in enumerate(classes):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for index in range(each):
+            picture(100 * label + index, **options).save(folder / name / f"{index}.png")
+    return folder
+
+
+def weights_of(workdir):
+    return checkpoints.load(Path(workdir) / "checkpoints").values
+
+
+def assert_same_weights(first, second, **tolerance):
+    assert first.keys() == second.keys()
+    for name in first:
+        check = np.testing.assert_allclose if tolerance else np.testing.assert_array_equal
+        check(first[name], second[name], err_msg=name, **tolerance)
+
+
+def take_steps(program, settings, tasks=(-1,)):
+    """Trains some tasks without a run folder; gives the learner and each phase's last losses."""
+    config = program.resolve(settings)
+    data, runtime, losses = load_tasks(config), Runtime(config), {}
+    learner = program.learner(config, data.layout)
+    for task in tasks:
+        task %= len(data.train)
+        with runtime.scope():
+            learner.grow(task)
+        learner.start_task()
+        for phase in learner.phases(training_data(learner, data, task)):
+            steps = learner.steps(task)[phase.name]
+            compiled = runtime.compile(phase, steps, learner.seed(phase.name))
+            for call in runtime.calls(phase, 0, steps):
+                losses[phase.name] = {name: values[-1] for name, values in compiled(*call).items()}
+        learner.end_task(data.train[task])
+    assert all(np.isfinite(value) for phase in losses.values() for value in phase.values()), losses
+    return learner, losses
