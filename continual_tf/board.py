@@ -31,9 +31,7 @@ class Board:
     def settings(self, settings: Mapping[str, object]) -> None:
         with self._writer.as_default(0):
             # Indented, so that Markdown shows names as they are.
-            tf.summary.text(
-                "settings", "\n".join(f"    {name} = {value!r}" for name, value in settings.items())
-            )
+            tf.summary.text("settings", "\n".join(f"    {name} = {value!r}" for name, value in settings.items()))
 
     def sizes(self) -> dict[str, int]:
         self._writer.flush()

@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -43,9 +42,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     progress = checkpoint.progress
     for name, value in checkpoint.values.items():
         if not np.isfinite(value).all():
-            raise UserError(
-                f"{name} is not finite at step {progress.step}. The last good checkpoint is kept."
-            )
+            raise UserError(f"{name} is not finite at step {progress.step}. The last good checkpoint is kept.")
     folder.mkdir(exist_ok=True)
     for leftover in folder.glob(".*.partial"):
         leftover.unlink()
@@ -75,7 +72,5 @@ def load(folder: Path) -> Checkpoint | None:
             continue
         return Checkpoint(Progress(**{**record, "results": Results.from_json(record["results"])}), values)
     if paths:
-        raise UserError(
-            f"Every checkpoint in {folder} is damaged. Restore one, or start again in another --workdir."
-        )
+        raise UserError(f"Every checkpoint in {folder} is damaged. Restore one, or start again in another --workdir.")
     return None

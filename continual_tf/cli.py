@@ -49,9 +49,7 @@ def _run(program: Program, arguments: Sequence[str]) -> None:
         raise UserError(f"'{command}' is not one of {', '.join(_COMMANDS)}.{suggestion(command, _COMMANDS)}")
     if folders and command != "report":
         raise UserError(f"Unexpected argument '{folders[0]}'. Flags are written --name=value.")
-    settings = [
-        f.name for f in dataclasses.fields(program.config) if command == "train" or f.metadata["may_change"]
-    ]
+    settings = [f.name for f in dataclasses.fields(program.config) if command == "train" or f.metadata["may_change"]]
     for name in given.keys() - {*_COMMANDS[command], *settings}:
         raise UserError(f"--{name} does not apply to `{command}`.")
     if command == "train":
@@ -84,9 +82,7 @@ def with_experiment(program: Program, given: Mapping[str, Any]) -> dict[str, Any
     name = given.get("experiment") or ("" if "seq" in given else "demo")
     if not name:
         return dict(given)
-    _, preset = flag_parsing.parse(
-        program, experiments.read_flagfile(experiments.find(program.name, name).path)
-    )
+    _, preset = flag_parsing.parse(program, experiments.read_flagfile(experiments.find(program.name, name).path))
     if "method" in given:
         preset.pop("baselines", None)
     return {**preset, **given, "experiment": name}
@@ -114,18 +110,14 @@ def _train(program: Program, given: dict[str, Any]) -> None:
         place = root if method == main_config.method else root / "baselines" / method
         for seed in seeds or [main_config.seed]:
             workdir = place / f"seed_{seed}" if seeds else place
-            configs.append(
-                program.resolve({**given, "method": method, "seed": int(seed), "workdir": workdir})
-            )
+            configs.append(program.resolve({**given, "method": method, "seed": int(seed), "workdir": workdir}))
     if dry_run:
         for config in configs[:: len(seeds) or 1]:
             print(training.dry_run(program, config))
         return
     folders = training.train_all(program, configs)
     if training.is_chief():
-        written = (
-            folders[0].contents() if len(folders) == 1 else report.write([f.path for f in folders], root)
-        )
+        written = folders[0].contents() if len(folders) == 1 else report.write([f.path for f in folders], root)
         print(f"\n{tables.as_text(tables.collect(folders))}")
         _print_written(written)
 

@@ -51,9 +51,7 @@ class RunConfig:
     )
     method: str = setting("", "The learner.")
     experiment: str = setting("", "A packaged flagfile by name; `list` shows them.", may_change=True)
-    workdir: str = setting(
-        "", "The run folder. Default: under runs/, named after the settings.", may_change=True
-    )
+    workdir: str = setting("", "The run folder. Default: under runs/, named after the settings.", may_change=True)
     data_dir: str = setting("", "TFDS data and official downloads. Default: TFDS's own.", may_change=True)
     cache_dir: str = setting("", "Decoded images. Default: ~/.cache/continual_tf.", may_change=True)
     seed: int = setting(0, "Seeds weights, batches and noise.", high=2**31 - 1)
@@ -63,18 +61,14 @@ class RunConfig:
 
     classes_per_task: int = setting(0, "Cuts each labelled set into tasks of this many classes; 0: no cut.")
     separate_classes: bool = setting(False, "Gives every task class outputs of its own.")
-    image_size: int | None = setting(
-        None, "Side in pixels. Default: 28, 32 or 64, from the data.", low=16, high=128
-    )
+    image_size: int | None = setting(None, "Side in pixels. Default: 28, 32 or 64, from the data.", low=16, high=128)
     eval_split: str = setting(
         "test", "validation: a seeded 10% of the training data, for tuning.", choices=("test", "validation")
     )
     data_seed: int = setting(0, "Seeds held-out splits and subsets.", high=2**31 - 1)
     train_fraction: float = setting(1.0, "Share of each training set to use.", low=0.0001, high=1)
     train_limit: int | None = setting(None, "Most training images to use from each set.", low=1)
-    resplit: bool = setting(
-        False, "Pools MNIST's and Fashion's splits and cuts them anew, as LTS's code does."
-    )
+    resplit: bool = setting(False, "Pools MNIST's and Fashion's splits and cuts them anew, as LTS's code does.")
     shift_svhn: bool = setting(False, "Gives SVHN's digit d the class d - 1, as LTS's code does.")
     mixed_ranges: bool = setting(
         False,
@@ -151,6 +145,4 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
 
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
     if value not in choices:
-        raise UserError(
-            f"--{name} is one of {', '.join(choices)}; not '{value}'.{suggestion(value, choices)}"
-        )
+        raise UserError(f"--{name} is one of {', '.join(choices)}; not '{value}'.{suggestion(value, choices)}")

@@ -35,9 +35,7 @@ class Anchor:
         Otherwise the sum of the quadratics is kept as one, around their importance-weighted mean;
         the two differ by a constant.
         """
-        for weight, new, total, centre in zip(
-            self.weights, importances, self.importance, self.centre, strict=True
-        ):
+        for weight, new, total, centre in zip(self.weights, importances, self.importance, self.centre, strict=True):
             share = 1.0 if recentre else tf.math.divide_no_nan(new, total + new)
             centre.assign(centre + share * (weight - centre))
             total.assign(total + new)

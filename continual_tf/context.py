@@ -34,9 +34,7 @@ class Noise:
 
     def at(self, index: tf.Tensor) -> Self:
         """The noise of one turn of a loop."""
-        return replace(
-            self, seed=tf.random.experimental.stateless_fold_in(tf.cast(self.seed, tf.int32), index)
-        )
+        return replace(self, seed=tf.random.experimental.stateless_fold_in(tf.cast(self.seed, tf.int32), index))
 
     def normal(self, name: str, shape: Shape, *, shared: bool = False) -> tf.Tensor:
         return self._draw(tf.random.stateless_normal, name, shape, shared)
@@ -54,9 +52,7 @@ class Noise:
     def _seed(self, name: str) -> tf.Tensor:
         return tf.bitwise.bitwise_xor(tf.cast(self.seed, tf.int32), [zlib.crc32(name.encode()) >> 1, 0])
 
-    def _draw(
-        self, sampler: tf.types.experimental.Callable, name: str, shape: Shape, shared: bool
-    ) -> tf.Tensor:
+    def _draw(self, sampler: tf.types.experimental.Callable, name: str, shape: Shape, shared: bool) -> tf.Tensor:
         if shared or replicas() == 1:
             return sampler(list(shape), self._seed(name))
         everyone = sampler([replicas(), *shape], self._seed(name))
@@ -67,7 +63,7 @@ class Noise:
 class Context:
     """The default is inference: moving statistics, no dropout, mean weights, float32."""
 
-    noise: Noise = Noise((0, 0))  # noqa: RUF009
+    noise: Noise = Noise((0, 0))
     dtype: str = "float32"
     stochastic: bool = False  # Batch statistics, dropout and sampled weights.
     statistics_rate: tf.Tensor | float | None = None  # At which moving statistics follow the batch.

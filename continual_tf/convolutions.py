@@ -31,21 +31,13 @@ def conv_transpose(
         return _double(x, kernel)
     if strides == 1 and padding == "same" and kernel.shape[0] % 2 and kernel.shape[2] <= THIN:
         return tf.nn.conv2d(x, tf.transpose(kernel[::-1, ::-1], [0, 1, 3, 2]), 1, "SAME")
-    return tf.nn.conv2d_transpose(
-        x, kernel, [shape_of(x)[0], *size, kernel.shape[2]], strides, padding.upper()
-    )
+    return tf.nn.conv2d_transpose(x, kernel, [shape_of(x)[0], *size, kernel.shape[2]], strides, padding.upper())
 
 
-def _is_thin_halving(
-    kernel: tf.Tensor, strides: int | Sequence[int], size: Sequence[int | None], padding: str
-) -> bool:
+def _is_thin_halving(kernel: tf.Tensor, strides: int | Sequence[int], size: Sequence[int | None], padding: str) -> bool:
     even = all(side and side % 2 == 0 for side in size)
     return (
-        even
-        and padding == "same"
-        and strides in (2, (2, 2))
-        and kernel.shape[:2] == (4, 4)
-        and kernel.shape[2] <= THIN
+        even and padding == "same" and strides in (2, (2, 2)) and kernel.shape[:2] == (4, 4) and kernel.shape[2] <= THIN
     )
 
 

@@ -7,9 +7,7 @@ from pathlib import Path
 from continual_tf.errors import UserError, suggestion
 
 # Inside the package in a wheel; beside it in a checkout.
-_FOLDER = next(
-    path for path in (Path(__file__).parent / "flags", Path(__file__).parents[1] / "flags") if path.is_dir()
-)
+_FOLDER = next(path for path in (Path(__file__).parent / "flags", Path(__file__).parents[1] / "flags") if path.is_dir())
 
 
 @dataclass(frozen=True)
@@ -36,16 +34,12 @@ def catalogue(program: str) -> dict[str, Experiment]:
 def find(program: str, name: str) -> Experiment:
     known = catalogue(program)
     if name not in known:
-        raise UserError(
-            f"There is no experiment '{name}'.{suggestion(name, known)} --experiment=list shows them all."
-        )
+        raise UserError(f"There is no experiment '{name}'.{suggestion(name, known)} --experiment=list shows them all.")
     return known[name]
 
 
 def listing(program: str) -> str:
-    return "\n".join(
-        f"{name:<24}{each.title}\n{'':<24}Cost: {each.cost}" for name, each in catalogue(program).items()
-    )
+    return "\n".join(f"{name:<24}{each.title}\n{'':<24}Cost: {each.cost}" for name, each in catalogue(program).items())
 
 
 def _parse(path: Path) -> Experiment:
@@ -54,9 +48,7 @@ def _parse(path: Path) -> Experiment:
         Published(label, metric, [None if value == "-" else float(value) for value in values.split()])
         for label, metric, values in re.findall(r"^# Published: (.*) \| (\w+) \| (.*)$", text, re.MULTILINE)
     ]
-    return Experiment(
-        path, text.splitlines()[0].removeprefix("# "), re.findall(r"# Cost: (.*)", text)[0], published
-    )
+    return Experiment(path, text.splitlines()[0].removeprefix("# "), re.findall(r"# Cost: (.*)", text)[0], published)
 
 
 def read_flagfile(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:

@@ -20,18 +20,12 @@ class CommandFlags:
     """Flags that steer a command and are not settings of a run."""
 
     help: bool = setting(False, "Shows this text.")
-    seeds: tuple[str, ...] = setting(
-        (), "Runs each of these seeds, and gives the mean and standard deviation."
-    )
+    seeds: tuple[str, ...] = setting((), "Runs each of these seeds, and gives the mean and standard deviation.")
     baselines: tuple[str, ...] = setting((), "Also runs these methods, and shows them in the same table.")
-    dry_run: bool = setting(
-        False, "Prints the settings, data, parameter counts and a time estimate; trains nothing."
-    )
+    dry_run: bool = setting(False, "Prints the settings, data, parameter counts and a time estimate; trains nothing.")
     output: str = setting("", "export, sample, report: where to write. Default: in the run folder.")
     images: str = setting("", "sample: your own images (a folder, archive or .npz) instead of the test sets.")
-    task: int | None = setting(
-        None, "sample: the task whose networks read --images in VCAE. Default: the last."
-    )
+    task: int | None = setting(None, "sample: the task whose networks read --images in VCAE. Default: the last.")
     count: int = setting(48, "sample: images to generate for each task.")
 
 
@@ -84,9 +78,7 @@ def help_text(program: Program) -> str:
     for field in _fields(program):
         choices = program.methods if field.name == "method" else field.metadata["choices"]
         defaults = [f"default {field.default}"] if field.default not in (None, "", ()) else []
-        defaults += [
-            f"{name} {recipe[field.name]}" for name, recipe in program.recipes.items() if field.name in recipe
-        ]
+        defaults += [f"{name} {recipe[field.name]}" for name, recipe in program.recipes.items() if field.name in recipe]
         lines.append(f"--{field.name}" + (f"={'|'.join(choices)}" if choices else ""))
         text = field.metadata["help"] + (f" [{'; '.join(defaults)}]" if defaults else "")
         lines += textwrap.wrap(text, 100, initial_indent="    ", subsequent_indent="    ")

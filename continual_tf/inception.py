@@ -21,9 +21,7 @@ class Inception:
         """From a weights file, or else from Keras's published ImageNet weights."""
         try:
             return cls(
-                keras.applications.InceptionV3(
-                    weights=str(Path(weights).expanduser()) if weights else "imagenet"
-                )
+                keras.applications.InceptionV3(weights=str(Path(weights).expanduser()) if weights else "imagenet")
             )
         except Exception as error:  # Keras raises a bare Exception when a download fails.
             raise UserError(
@@ -32,13 +30,10 @@ class Inception:
             ) from None
 
     def __call__(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        colour = Split(
-            images, np.arange(len(images)), np.zeros(len(images)), np.zeros(len(images)), channels=3
-        )
+        colour = Split(images, np.arange(len(images)), np.zeros(len(images)), np.zeros(len(images)), channels=3)
         size = self._model.input_shape[1:3]
         outputs = [
-            self._model.predict_on_batch(tf.image.resize(ops.to_float(x, -1), size))
-            for x, _ in colour.chunks(50)
+            self._model.predict_on_batch(tf.image.resize(ops.to_float(x, -1), size)) for x, _ in colour.chunks(50)
         ]
         features, probabilities = map(np.concatenate, zip(*outputs, strict=True))
         return features, probabilities

@@ -81,14 +81,14 @@ class Learner(abc.ABC, Generic[ConfigT]):
     def steps(self, task: int) -> dict[str, int]:
         """The length of each phase of `task`."""
 
-    def start_task(self) -> None:  # noqa: B027
+    def start_task(self) -> None:
         """Changes that happen once, before a task's first step."""
 
     @abc.abstractmethod
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
         """`train` holds the current task's images, after the earlier tasks' if `uses_past_data`."""
 
-    def end_task(self, train: Split) -> None:  # noqa: B027
+    def end_task(self, train: Split) -> None:
         """Changes that happen once, after a task's last step."""
 
     def watch(self, task: int, test: Split) -> float | None:

@@ -84,14 +84,8 @@ class Loop:
                 if recorder:
                     if done == steps or _passes(first, done, max(1, steps // LOSS_POINTS)):
                         recorder.losses(phase.name, losses)
-                        bar.set_postfix(
-                            {name: f"{values[-1]:.3g}" for name, values in losses.items()}, refresh=False
-                        )
-                    if (
-                        phase.watched
-                        and done < steps
-                        and _passes(first, done, max(100, steps // CURVE_POINTS))
-                    ):
+                        bar.set_postfix({name: f"{values[-1]:.3g}" for name, values in losses.items()}, refresh=False)
+                    if phase.watched and done < steps and _passes(first, done, max(100, steps // CURVE_POINTS)):
                         recorder.watch()
                     recorder.save_if_due()
                 bar.update(count)

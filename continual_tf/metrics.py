@@ -1,7 +1,7 @@
 """Measures of generated images and of latent codes, on NumPy arrays."""
 
 import numpy as np
-from scipy import spatial, special, stats
+from scipy import linalg, spatial, special, stats
 
 
 def inception_score(probabilities: np.ndarray, splits: int = 10) -> float:
@@ -14,10 +14,8 @@ def frechet_distance(real: np.ndarray, fake: np.ndarray) -> float:
     """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2 (Σ₁Σ₂)^½) of two sets of features (Heusel et al., 2017)."""
     a, b = ((x - x.mean(0, dtype=np.float64)) / np.sqrt(len(x) - 1) for x in (real, fake))
     # With Σ = RᵀR, the trace of the root is the sum of the singular values of R₁R₂ᵀ, whatever the ranks.
-    root = np.linalg.norm(np.linalg.qr(a, "r") @ np.linalg.qr(b, "r").T, "nuc")
-    return float(
-        np.square(real.mean(0) - fake.mean(0)).sum() + np.square(a).sum() + np.square(b).sum() - 2 * root
-    )
+    root = linalg.svdvals(linalg.qr(a, mode="economic")[1] @ linalg.qr(b, mode="economic")[1].T).sum()
+    return float(np.square(real.mean(0) - fake.mean(0)).sum() + np.square(a).sum() + np.square(b).sum() - 2 * root)
 
 
 def precision_recall(real: np.ndarray, fake: np.ndarray, k: int = 3) -> tuple[float, float]:

@@ -1,11 +1,13 @@
 """Tensor operations that both papers' networks are made of."""
 
+from typing import TypeAlias
+
 import keras
 import tensorflow as tf
 
 from continual_tf.context import Noise
 
-Variable = keras.Variable | tf.Variable
+Variable: TypeAlias = keras.Variable | tf.Variable
 
 
 def handle(variable: Variable) -> tf.Tensor:
@@ -22,9 +24,7 @@ def assign(variable: Variable, value: tf.Tensor) -> None:
 
 
 def move_towards(variable: Variable, value: tf.Tensor, rate: tf.Tensor | float) -> None:
-    tf.raw_ops.AssignAddVariableOp(
-        resource=handle(variable), value=rate * (tf.convert_to_tensor(value) - variable)
-    )
+    tf.raw_ops.AssignAddVariableOp(resource=handle(variable), value=rate * (tf.convert_to_tensor(value) - variable))
 
 
 def shape_of(x: tf.Tensor) -> list[int | tf.Tensor]:

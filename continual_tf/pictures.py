@@ -24,19 +24,13 @@ def shown_tasks(learner: Learner) -> list[int]:
 
 
 def examples(learner: Learner, tests: Sequence[Split | None], count: int = COLUMNS) -> Examples:
-    return {
-        task: test.sample(count).images()
-        for task in shown_tasks(learner)
-        if (test := tests[task]) is not None
-    }
+    return {task: test.sample(count).images() for task in shown_tasks(learner) if (test := tests[task]) is not None}
 
 
 def sheet(rows: Sequence[np.ndarray]) -> np.ndarray:
     """Rows of images as one picture, with white lines between."""
     width = max(map(len, rows))
-    padded = [
-        np.pad(row, [(0, width - len(row)), (1, 1), (1, 1), (0, 0)], constant_values=255) for row in rows
-    ]
+    padded = [np.pad(row, [(0, width - len(row)), (1, 1), (1, 1), (0, 0)], constant_values=255) for row in rows]
     return np.concatenate([np.concatenate(list(row), axis=1) for row in padded])
 
 
@@ -47,9 +41,7 @@ def save(path: Path, pixels: np.ndarray) -> Path:
     return path
 
 
-def overview(
-    learner: Learner, images: Examples, count: int = 2 * COLUMNS, seed: int = 0
-) -> dict[str, np.ndarray]:
+def overview(learner: Learner, images: Examples, count: int = 2 * COLUMNS, seed: int = 0) -> dict[str, np.ndarray]:
     """`count` samples of each task, and the examples above their reconstructions."""
     signatures = learner.signatures()
     samples, pairs = [], []
@@ -79,9 +71,7 @@ def interpolations(learner: Learner, images: Examples) -> np.ndarray:
     ends = [((t, i % len(group)), (t, (i + 1) % len(group))) for t, group in images.items() for i in (0, 2)]
     if "task" not in signatures["decode"].inputs:
         ends += [
-            ((a, -i % len(images[a])), (b, -i % len(images[b])))
-            for a, b in itertools.pairwise(images)
-            for i in (1, 2)
+            ((a, -i % len(images[a])), (b, -i % len(images[b]))) for a, b in itertools.pairwise(images) for i in (1, 2)
         ]
     share = np.linspace(0, 1, COLUMNS - 2, dtype=np.float32)[:, None]
     rows = []
@@ -123,6 +113,4 @@ def _encode(signatures: Mapping[str, Signature], images: np.ndarray, task: int) 
 
 
 def _decode(signatures: Mapping[str, Signature], code: Code, task: int) -> np.ndarray:
-    return signatures["decode"]({**code, "z": code["mean"], "task": np.full(len(code["mean"]), task)})[
-        "images"
-    ]
+    return signatures["decode"]({**code, "z": code["mean"], "task": np.full(len(code["mean"]), task)})["images"]

@@ -33,17 +33,13 @@ def heat_map(group: Group) -> bytes:
     """The headline matrix, averaged over seeds."""
     first = group.results[0]
     scale, unit = _unit(first.metric)
-    matrix = scale * np.mean(
-        [np.array(results.matrices[first.metric], float) for results in group.results], axis=0
-    )
+    matrix = scale * np.mean([np.array(results.matrices[first.metric], float) for results in group.results], axis=0)
     count = len(matrix)
     side = min(10, 2.6 + 0.45 * count)
     figure = Figure((side + 1.2, side), layout="constrained")
     axes = figure.subplots()
     limits = (0, 100) if scale == 100 else (None, None)
-    image = axes.imshow(
-        matrix, cmap="Blues" if sign(first.metric) > 0 else "Blues_r", vmin=limits[0], vmax=limits[1]
-    )
+    image = axes.imshow(matrix, cmap="Blues" if sign(first.metric) > 0 else "Blues_r", vmin=limits[0], vmax=limits[1])
     figure.colorbar(image, label=unit, shrink=0.8)
     axes.set(xlabel="tested on", ylabel="after learning")
     if count <= MOST_PANELS:
@@ -70,9 +66,7 @@ def forgetting_curves(groups: Sequence[Group]) -> bytes:
 
     The x axis counts tasks learnt, so that runs with different numbers of steps line up.
     """
-    panels = list(
-        dict.fromkeys((group.results[0].metric, name) for group in groups for name in group.results[0].tasks)
-    )
+    panels = list(dict.fromkeys((group.results[0].metric, name) for group in groups for name in group.results[0].tasks))
     panels = panels[:MOST_PANELS]
     columns = min(5, len(panels))
     rows = math.ceil(len(panels) / columns)
@@ -84,13 +78,9 @@ def forgetting_curves(groups: Sequence[Group]) -> bytes:
         for colour, group in enumerate(groups):
             for results in group.results:
                 if results.metric == metric and name in results.tasks:
-                    points = np.array(
-                        [p for p in results.curves if p[1] == results.tasks.index(name)]
-                    ).reshape(-1, 3)
+                    points = np.array([p for p in results.curves if p[1] == results.tasks.index(name)]).reshape(-1, 3)
                     x = np.interp(points[:, 0], [0, *results.task_ends], range(len(results.tasks) + 1))
-                    [handles[group.label]] = axes.plot(
-                        x, scale * points[:, 2], ".-", color=f"C{colour % 10}", ms=4
-                    )
+                    [handles[group.label]] = axes.plot(x, scale * points[:, 2], ".-", color=f"C{colour % 10}", ms=4)
         axes.set(title=name[:30], xlabel="tasks learnt", ylabel=unit if index % columns == 0 else "")
         axes.set_xlim(0, 1.03 * max(len(group.results[0].tasks) for group in groups))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

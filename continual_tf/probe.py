@@ -22,9 +22,7 @@ class Probe:
         """Learns the labels of `parts`."""
         keras.utils.set_random_seed(0)
         convolutions = [Block("conv", width, 3, 2, norm="full", activation="relu") for width in (16, 32, 64)]
-        self._body = Stack(
-            parts[0].images(slice(1)).shape[1:], [*convolutions, Block("dense", 64, activation="relu")]
-        )
+        self._body = Stack(parts[0].images(slice(1)).shape[1:], [*convolutions, Block("dense", 64, activation="relu")])
         self._head = Stack([64], [Block("dense", classes)])
         adam = Adam(self._body.named("body") | self._head.named("head"))
 
@@ -44,9 +42,7 @@ class Probe:
     @classmethod
     def of_tasks(cls, tests: Sequence[Split | None], steps: int = STEPS) -> "Probe":
         """Tells the tasks apart."""
-        return cls(
-            [replace(test, labels=test.tasks) for test in tests if test is not None], len(tests), steps
-        )
+        return cls([replace(test, labels=test.tasks) for test in tests if test is not None], len(tests), steps)
 
     @classmethod
     def of_rotations(cls, test: Split, steps: int = STEPS) -> "Probe":
@@ -56,7 +52,5 @@ class Probe:
 
     def __call__(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features and the class probabilities of uint8 images."""
-        features = tf.concat(
-            [self._body(ops.to_float(chunk, -1)) for chunk, _ in Split.of(images).chunks(500)], 0
-        )
+        features = tf.concat([self._body(ops.to_float(chunk, -1)) for chunk, _ in Split.of(images).chunks(500)], 0)
         return features.numpy(), tf.nn.softmax(self._head(features)).numpy()

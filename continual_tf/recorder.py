@@ -24,9 +24,7 @@ def check_scores(scores: Mapping[int, Scores], step: int) -> None:
     for metrics in scores.values():
         for name, value in metrics.items():
             if not math.isfinite(value):
-                raise UserError(
-                    f"The test score {name} is {value} at step {step}. The last good checkpoint is kept."
-                )
+                raise UserError(f"The test score {name} is {value} at step {step}. The last good checkpoint is kept.")
 
 
 class Recorder:
@@ -38,9 +36,7 @@ class Recorder:
         self._saved_at = self._clock = time.monotonic()
 
     def losses(self, phase: str, losses: Mapping[str, np.ndarray]) -> None:
-        self._board.scalars(
-            {f"{phase}/{name}": values[-1] for name, values in losses.items()}, self._progress.step
-        )
+        self._board.scalars({f"{phase}/{name}": values[-1] for name, values in losses.items()}, self._progress.step)
 
     def watch(self) -> None:
         """Adds a point to each task's curve."""
@@ -92,9 +88,7 @@ class Recorder:
 
     def _scores(self, task: int, metrics: Scores) -> None:
         name, results = self._tasks.layout.names[task], self._progress.results
-        self._board.scalars(
-            {f"{metric}/{name}": value for metric, value in metrics.items()}, self._progress.step
-        )
+        self._board.scalars({f"{metric}/{name}": value for metric, value in metrics.items()}, self._progress.step)
         results.curves.append((self._progress.step, task, metrics[results.metric]))
 
     def _charge_time(self, to_task: bool = True) -> None:

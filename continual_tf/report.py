@@ -20,10 +20,7 @@ def find_runs(paths: Sequence[Path], below: bool) -> list[RunFolder]:
     found = {}
     for path in map(Path.expanduser, paths):
         inside = (
-            [
-                file.parent
-                for file in sorted(path.rglob("results.json"), key=lambda p: ("baselines" in p.parts, p))
-            ]
+            [file.parent for file in sorted(path.rglob("results.json"), key=lambda p: ("baselines" in p.parts, p))]
             if below
             else []
         )
@@ -54,10 +51,7 @@ def write(paths: Sequence[Path], output: str | Path | None = None, *, below: boo
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader("continual_tf", "."), autoescape=True)
     environment.filters["inline"] = lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    runs = [
-        {"group": group, "heat_map": png, **_pictures(group)}
-        for group, png in zip(groups, heat_maps, strict=True)
-    ]
+    runs = [{"group": group, "heat_map": png, **_pictures(group)} for group, png in zip(groups, heat_maps, strict=True)]
     written = {
         page: environment.get_template("report.html").render(tables=collected, charts=charts, runs=runs),
         page.with_suffix(".csv"): tables.as_csv(collected),
@@ -79,10 +73,6 @@ def _pictures(group: tables.Group) -> dict[str, list[tuple[str, bytes]]]:
         + [(f"Traversals: {name}", f"traversals_task_{task}") for task, name in tasks],
     }
     return {
-        kind: [
-            (caption, path.read_bytes())
-            for caption, stem in files
-            if (path := figures / f"{stem}.png").exists()
-        ]
+        kind: [(caption, path.read_bytes()) for caption, stem in files if (path := figures / f"{stem}.png").exists()]
         for kind, files in wanted.items()
     }

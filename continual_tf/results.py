@@ -57,9 +57,7 @@ class Results:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(
-            **{name: value for name, value in stored.items() if name not in ("format_version", "summary")}
-        )
+        return cls(**{name: value for name, value in stored.items() if name not in ("format_version", "summary")})
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self), "summary": self.summary()}
@@ -88,7 +86,5 @@ class Results:
         for metric, matrix in other.matrices.items():
             for i, row in enumerate(matrix[:count]):
                 for j, value in enumerate(row[:count]):
-                    if value is not None and (
-                        metric not in self.matrices or self.matrices[metric][i][j] is None
-                    ):
+                    if value is not None and (metric not in self.matrices or self.matrices[metric][i][j] is None):
                         self.record({j: {metric: value}}, i)

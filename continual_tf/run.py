@@ -82,9 +82,7 @@ class Run:
             learner, progress = self._restored
             from continual_tf import saved_model
 
-            return saved_model.write(
-                learner, Path(output or self.folder.saved_model).expanduser(), progress.step
-            )
+            return saved_model.write(learner, Path(output or self.folder.saved_model).expanduser(), progress.step)
 
     def sample(
         self,

@@ -80,9 +80,7 @@ class RunFolder:
             return Results.from_json(content)
 
     def write(self, program: str, config: RunConfig, layout: Layout, device: str) -> None:
-        installed = {
-            name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)
-        }
+        installed = {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
         versions = {"python": platform.python_version(), **installed, "device": device}
         stored = Stored(program, dataclasses.asdict(config), layout, versions)
         write_json(self.config, {"format_version": FORMAT_VERSION, **dataclasses.asdict(stored)})
@@ -103,15 +101,11 @@ class RunFolder:
         old, new = before.identity(), config.identity()
         if config.image_size in (None, stored.layout.size):
             del old["image_size"]
-        changes = [
-            f"--{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]
-        ]
+        changes = [f"--{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]]
         pairs = zip(before.seq, stored.layout.locations, config.seq, strict=False)
         same = all(spec in (typed, place) or sources.absolute(spec) == place for typed, place, spec in pairs)
         if not same or len(config.seq) < len(before.seq):
-            changes.insert(
-                0, f"--seq was {','.join(before.seq)} and is now {','.join(config.seq)} (it may only grow)"
-            )
+            changes.insert(0, f"--seq was {','.join(before.seq)} and is now {','.join(config.seq)} (it may only grow)")
         if changes:
             raise UserError(
                 f"{self.path} holds a run with other settings: {'; '.join(changes)}. "

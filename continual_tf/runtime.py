@@ -44,9 +44,7 @@ class Runtime:
     def barrier(self) -> None:
         """Waits for the other workers."""
         if self.strategy:
-            self.strategy.reduce(
-                "SUM", self.strategy.run(tf.function(lambda: tf.ones([]))), axis=None
-            ).numpy()
+            self.strategy.reduce("SUM", self.strategy.run(tf.function(lambda: tf.ones([]))), axis=None).numpy()
 
     def calls(self, phase: Phase, start: int, steps: int) -> Iterator[tuple[int, int, Batch]]:
         """The first step, the number of steps and the stacked batches of each call."""
@@ -55,9 +53,7 @@ class Runtime:
             stacked = {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
             yield first, min(self.steps_per_call, steps - first), stacked
 
-    def compile(
-        self, phase: Phase, steps: int, seed: int
-    ) -> Callable[[int, int, Batch], dict[str, np.ndarray]]:
+    def compile(self, phase: Phase, steps: int, seed: int) -> Callable[[int, int, Batch], dict[str, np.ndarray]]:
         """A function that takes one of `calls`, and gives each loss at each of its steps."""
         names: list[str] = []
 
@@ -80,9 +76,7 @@ class Runtime:
         def several(span: tf.Tensor, batches: Tensors) -> tf.Tensor:
             first, count = span[0], span[1]
             if self.strategy:
-                return self.strategy.experimental_local_results(self.strategy.run(one, (batches, 0, first)))[
-                    0
-                ][None]
+                return self.strategy.experimental_local_results(self.strategy.run(one, (batches, 0, first)))[0][None]
             if self.steps_per_call == 1:
                 return one(batches, 0, first)[None]
             _, losses = tf.while_loop(
@@ -123,6 +117,4 @@ def _has_bfloat16(gpus: list[tf.config.PhysicalDevice]) -> bool:
         details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
         return all(detail.get("compute_capability", (0,)) >= (8, 0) for detail in details)
     cpu = Path("/proc/cpuinfo")
-    return (
-        cpu.exists() and "avx512_bf16" in cpu.read_text() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
-    )
+    return cpu.exists() and "avx512_bf16" in cpu.read_text() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"

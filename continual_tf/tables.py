@@ -104,28 +104,18 @@ def collect(folders: Sequence[RunFolder]) -> list[Table]:
             table = tables.setdefault(
                 key, Table(metric, [*first.tasks, *(name.replace("_", " ") for name in _SUMMARIES)], [])
             )
-            seeds = [
-                [*s[metric]["final"], *(s[metric][name] for name in _SUMMARIES)]
-                for s in summaries
-                if metric in s
-            ]
+            seeds = [[*s[metric]["final"], *(s[metric][name] for name in _SUMMARIES)] for s in summaries if metric in s]
             table.lines.append(
-                Line(
-                    group.label, [[v for v in column if v is not None] for column in zip(*seeds, strict=True)]
-                )
+                Line(group.label, [[v for v in column if v is not None] for column in zip(*seeds, strict=True)])
             )
             if experiment:
                 published[key] = [
-                    row
-                    for row in experiment.published
-                    if row.metric == metric and len(row.values) == len(first.tasks)
+                    row for row in experiment.published if row.metric == metric and len(row.values) == len(first.tasks)
                 ]
     for key, rows in published.items():
         for row in rows:
             values = [*row.values, None if None in row.values else mean(row.values), None, None]
-            tables[key].lines.append(
-                Line(f"published: {row.label}", [[] if v is None else [v] for v in values])
-            )
+            tables[key].lines.append(Line(f"published: {row.label}", [[] if v is None else [v] for v in values]))
     return list(tables.values())
 
 

@@ -80,9 +80,7 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
             with contextlib.suppress(UserError):
                 progress.results.fill_from(folder.read_results())
         if chief:
-            print(
-                f"Run folder: {folder.path}\n{tasks.layout.describe()}\nOn {runtime.describe()}", flush=True
-            )
+            print(f"Run folder: {folder.path}\n{tasks.layout.describe()}\nOn {runtime.describe()}", flush=True)
             if checkpoint:
                 print(
                     f"Continuing from step {progress.step}." if unfinished else "Already finished.",
@@ -125,9 +123,7 @@ def _finish(
             values = {name: variable.numpy() for name, variable in learner.variables().items()}
             learner = program.learner(learner.config, learner.layout)
             restore(learner, Checkpoint(progress, values))
-        for name, pixels in pictures.latent_pictures(
-            learner, pictures.examples(learner, tasks.test, 64)
-        ).items():
+        for name, pixels in pictures.latent_pictures(learner, pictures.examples(learner, tasks.test, 64)).items():
             pictures.save(folder.figures / f"{name}.png", pixels)
         saved_model.write(learner, folder.saved_model, progress.step)
     report.write([folder.path], below=False)
@@ -162,14 +158,10 @@ def tensorflow_failures() -> Iterator[None]:
         errors = load_tensorflow().errors
         lost_worker = (errors.UnavailableError, errors.AbortedError, errors.CancelledError)
         if isinstance(error, lost_worker):
-            raise UserError(
-                "Another worker has stopped. Repeat the command on all workers to continue."
-            ) from error
+            raise UserError("Another worker has stopped. Repeat the command on all workers to continue.") from error
         if isinstance(error, errors.ResourceExhaustedError | errors.PermissionDeniedError):
             reason = error.message.strip().splitlines()[0]
-            raise UserError(
-                f"Out of disk space, memory or rights; what was saved is intact. {reason}"
-            ) from error
+            raise UserError(f"Out of disk space, memory or rights; what was saved is intact. {reason}") from error
         raise
 
 
@@ -200,17 +192,16 @@ def dry_run(program: Program, config: RunConfig) -> str:
                 times.append((time.perf_counter() - began) / runtime.steps_per_call)
             pace.setdefault(task, {})[phase.name] = min(times)
     seconds = sum(
-        steps * pace.get(task, pace[usable[-1]])[name]
-        for task in usable
-        for name, steps in plan[task].items()
+        steps * pace.get(task, pace[usable[-1]])[name] for task in usable for name, steps in plan[task].items()
     )
     counts = learner.parameter_counts() if usable else {}
+    by_network = ", ".join(f"{name} {count:,}" for name, count in counts.items())
     return "\n".join(
         [
             *(f"{name} = {value}" for name, value in dataclasses.asdict(config).items()),
             f"\nRun folder: {folder.path}\n{layout.describe()}",
             *(f"Steps on {name}: {steps}" for name, steps in zip(layout.names, plan, strict=True)),
-            f"Parameters: {sum(counts.values()):,} ({', '.join(f'{name} {count:,}' for name, count in counts.items())})",
+            f"Parameters: {sum(counts.values()):,} ({by_network})",
             f"Estimated training time: {seconds / 60:.1f} minutes on {runtime.describe()}, without evaluation\n",
         ]
     )

@@ -101,9 +101,7 @@ def _quality(
 ) -> Scores:
     """The score is of the student's reconstructions, as in Table 5; the rest is of the teacher's samples."""
     features = network(real)[0], network(fake)[0]
-    precision, recall = metrics.precision_recall(
-        features[0][:NEIGHBOUR_IMAGES], features[1][:NEIGHBOUR_IMAGES]
-    )
+    precision, recall = metrics.precision_recall(features[0][:NEIGHBOUR_IMAGES], features[1][:NEIGHBOUR_IMAGES])
     return {
         score: metrics.inception_score(network(_apply(model["reconstruct"], real, "images"))[1]),
         f"{prefix}fid": metrics.frechet_distance(*features),
@@ -113,9 +111,7 @@ def _quality(
 
 
 def _apply(signature: Signature, images: np.ndarray, output: str) -> np.ndarray:
-    return np.concatenate(
-        [signature({"images": chunk})[output] for chunk, _ in Split.of(images).chunks(_CHUNK)]
-    )
+    return np.concatenate([signature({"images": chunk})[output] for chunk, _ in Split.of(images).chunks(_CHUNK)])
 
 
 def _generated(model: Signatures, task: int, count: int, seed: int) -> np.ndarray:

@@ -93,9 +93,7 @@ class ReplayLearner(Learner[LtsConfig]):
             scores["neg_elbo"] = self.error_weights[task] * scores.pop("error") + scores.pop("kl")
         if "reconstruction_error" in scores:
             scores["reconstruction_error"] *= self.error_weights[task]
-        return {
-            f"stochastic_{name}" if kind == "stochastic" else name: value for name, value in scores.items()
-        }
+        return {f"stochastic_{name}" if kind == "stochastic" else name: value for name, value in scores.items()}
 
     def _score(self, kind: str, images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> Tensors:
         student, x = self.student, ops.to_float(images, self.family.low)
@@ -116,6 +114,4 @@ class ReplayLearner(Learner[LtsConfig]):
         return scores
 
     def signatures(self) -> dict[str, Signature]:
-        return export.signatures(
-            self.student, self.generate, self.images_spec(), self.family.low, self.task + 1
-        )
+        return export.signatures(self.student, self.generate, self.images_spec(), self.family.low, self.task + 1)

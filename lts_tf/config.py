@@ -27,18 +27,12 @@ class LtsConfig(RunConfig):
     vae_width: int = setting(32, "compact: channels of the VAE's outermost layers.", low=1, high=512)
     classifier: tuple[str, ...] = setting((), "compact: the class encoder's channels, with p for pooling.")
 
-    student_steps: int | None = setting(
-        None, "The student's steps on each task, whatever --epochs is.", low=1
-    )
-    teacher_steps: int | None = setting(
-        None, "The teacher's steps on each task, whatever --epochs is.", low=1
-    )
+    student_steps: int | None = setting(None, "The student's steps on each task, whatever --epochs is.", low=1)
+    teacher_steps: int | None = setting(None, "The teacher's steps on each task, whatever --epochs is.", low=1)
     student_budget: int = setting(5000, "Without epochs or steps: student steps for 60,000 images.", low=1)
     teacher_budget: int = setting(2500, "Without epochs or steps: teacher steps for 60,000 images.", low=1)
 
-    teacher: str = setting(
-        "gan", "What generates: a GAN, or the student's own decoder.", choices=("gan", "decoder")
-    )
+    teacher: str = setting("gan", "What generates: a GAN, or the student's own decoder.", choices=("gan", "decoder"))
     gan_loss: str = setting("wasserstein", "Of the teacher.", choices=("wasserstein", "logistic"))
     penalty: str = setting(
         "height",
@@ -50,9 +44,7 @@ class LtsConfig(RunConfig):
     class_condition: bool = setting(False, "The teacher is told the class as well as the task.")
     projection: bool = setting(False, "The critic sees the condition, which makes the generator obey it.")
     averaging: float = setting(0.0, "Decay of the generator's moving average; 0: none.", high=0.9999)
-    alignment: float = setting(
-        0.0, "Holds old conditions to the previous teacher's images, in place of replay."
-    )
+    alignment: float = setting(0.0, "Holds old conditions to the previous teacher's images, in place of replay.")
     teacher_ewc: float = setting(0.0, "Holds the generator's weights by their Fisher information, likewise.")
     generator_rate: float = setting(1e-3, "Adam's peak rate for the generator.")
     critic_rate: float = setting(2e-4, "Adam's peak rate for the critic.")
@@ -69,9 +61,7 @@ class LtsConfig(RunConfig):
         "The previous student's choice or probabilities, or the class that the teacher was asked for.",
         choices=("hard", "soft", "condition"),
     )
-    balance_tasks: bool = setting(
-        False, "Weighs replay by the number of past tasks, so that all count equally."
-    )
+    balance_tasks: bool = setting(False, "Weighs replay by the number of past tasks, so that all count equally.")
 
     beta1: float = setting(1.0, "β₁ of Eq. 18: the KL of z.")
     beta2: float = setting(0.0, "β₂ of Eq. 18: the KL of the domain.")
@@ -91,12 +81,8 @@ class LtsConfig(RunConfig):
         None, "The ELBO also trains the class and domain encoders. Default: in S32b, and if semi-supervised."
     )
     unlabelled_weight: float = setting(1.0, "a of Eq. 27.")
-    pseudo_labels: float = setting(
-        0.0, "Weight of confident guesses on unlabelled images, learnt under occlusion."
-    )
-    posterior_consistency: float = setting(
-        0.0, "Holds q(z|x) on replay to the previous student's, as LGM does."
-    )
+    pseudo_labels: float = setting(0.0, "Weight of confident guesses on unlabelled images, learnt under occlusion.")
+    posterior_consistency: float = setting(0.0, "Holds q(z|x) on replay to the previous student's, as LGM does.")
     components: int = setting(10, "curl: mixture components added for each task.", low=1, high=100)
     shift: int = setting(0, "The class encoder trains on images moved by up to this many pixels.", high=16)
     vae_stride: int = setting(1, "With labels, the VAE learns from every n-th image of a batch.", low=1)
@@ -132,9 +118,7 @@ class LtsConfig(RunConfig):
             "p" if item == "p" else "n" if item.isdecimal() and int(item) else "?" for item in self.classifier
         )
         if "?" in spec or "pp" in spec or spec.startswith("p") or spec.endswith("p"):
-            raise UserError(
-                "--classifier takes channel counts with single p's between them, such as 16,p,32,p,64."
-            )
+            raise UserError("--classifier takes channel counts with single p's between them, such as 16,p,32,p,64.")
         if self.replay_labels == "condition" and not self.class_condition and self.teacher == "gan":
             raise UserError("--replay_labels=condition needs --class_condition.")
 

@@ -43,9 +43,7 @@ class Mixture:
         self.classes = max(CLASSES, layout.outputs_after(task + 1)) if layout.labelled else 0
         self.encoder = Stack(layout.shape, family.latent_encoder(self.count * (1 + 2 * self.latents)))
         self.decoder = Decoder(family, (self.latents,))
-        self.priors = keras.Variable(
-            keras.initializers.RandomNormal(stddev=0.5), (self.count, 2 * self.latents)
-        )
+        self.priors = keras.Variable(keras.initializers.RandomNormal(stddev=0.5), (self.count, 2 * self.latents))
         # Training images by component and class.
         self.members = keras.Variable("zeros", (self.count, max(1, self.classes)), trainable=False)
 
@@ -62,9 +60,7 @@ class Mixture:
         """The Gaussians of `components` [batch, n] in `table`, which may have a batch axis."""
         return gaussian(tf.one_hot(components, self.count) @ tf.convert_to_tensor(table))
 
-    def terms(
-        self, x: tf.Tensor, table: tf.Tensor, components: tf.Tensor, context: Context
-    ) -> list[tf.Tensor]:
+    def terms(self, x: tf.Tensor, table: tf.Tensor, components: tf.Tensor, context: Context) -> list[tf.Tensor]:
         """The squared error and the KL of z, each [batch, n], under each of `components`."""
         posterior = self.pick(table, components)
         z = losses.reparameterise(posterior, context.noise.normal("z", ops.shape_of(posterior.loc)))
@@ -126,17 +122,13 @@ class CurlLearner(ReplayLearner):
 
     def start_task(self) -> None:
         if self.previous:
-            for old, new in zip(
-                self.previous.named("").values(), self.student.named("").values(), strict=True
-            ):
+            for old, new in zip(self.previous.named("").values(), self.student.named("").values(), strict=True):
                 old.assign(new.numpy())
         if self.config.reset_optimizers:
             self.adam.reset()
 
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
-        clustered = replace(
-            train[-1], labels=_k_means(train[-1], self.config.components, self.seed("clusters"))
-        )
+        clustered = replace(train[-1], labels=_k_means(train[-1], self.config.components, self.seed("clusters")))
         # The clusters of a task have no names until it ends.
         yield Phase(
             "student",
@@ -171,17 +163,11 @@ class CurlLearner(ReplayLearner):
             }
             if self.previous:
                 error, kl = model.terms(old, table[count:], old_components[:, None], context.fork("old"))
-                known = losses.cross_entropy(
-                    "softmax", tf.one_hot(old_components, model.count), logits[count:]
-                )
-                replayed = (
-                    tf.gather(self.error_weights, old_tasks) * error[:, 0] + config.beta1 * kl[:, 0] + known
-                )
+                known = losses.cross_entropy("softmax", tf.one_hot(old_components, model.count), logits[count:])
+                replayed = tf.gather(self.error_weights, old_tasks) * error[:, 0] + config.beta1 * kl[:, 0] + known
                 logged["replay"] = tf.reduce_mean(replayed) * (self.task if config.balance_tasks else 1)
             loss = tf.add_n(list(logged.values()))
-        self.adam.minimize(
-            tape, loss, config.student_rate * schedule_factor(config.student_schedule, context.progress)
-        )
+        self.adam.minimize(tape, loss, config.student_rate * schedule_factor(config.student_schedule, context.progress))
         return logged
 
     def end_task(self, train: Split) -> None:

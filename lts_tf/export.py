@@ -39,8 +39,6 @@ def signatures(
     return ({"classify": Signature(classify, {"images": images})} if student.classes else {}) | {
         "reconstruct": Signature(reconstruct, {"images": images}),
         "encode": Signature(encode, {"images": images}),
-        "decode": Signature(
-            decode, {name: tf.TensorSpec([None, width]) for name, width in widths.items() if width}
-        ),
+        "decode": Signature(decode, {name: tf.TensorSpec([None, width]) for name, width in widths.items() if width}),
         "generate": Signature(generate, {"task": TASK_SPEC, "seed": SEED_SPEC}),
     }

@@ -114,10 +114,7 @@ def _compact_generator(shape: Shape, width: int, activation: str, parts: tuple[i
     shared: dict[str, Any] = {"norm": "full", "activation": activation}
     grid = (sides[-1], sides[-1], widths[-1])
     blocks = [Block("dense", math.prod(grid), parts=parts, reshape=grid, **shared)]
-    blocks += [
-        Block("transpose", widths[i - 1], 4, 2, size=sides[i], **shared)
-        for i in range(len(widths) - 1, 0, -1)
-    ]
+    blocks += [Block("transpose", widths[i - 1], 4, 2, size=sides[i], **shared) for i in range(len(widths) - 1, 0, -1)]
     return [*blocks, Block("transpose", shape[2], 4, 2, size=shape[0], activation="tanh")]
 
 
@@ -128,9 +125,7 @@ def _compact_encoder(size: int, width: int, norm: str | None, outputs: int) -> l
 
 def _compact_classifier(size: int, spec: tuple[str, ...], outputs: int) -> list[Block]:
     small = size < 32
-    spec = spec or (
-        ("16", "p", "32", "p", "64", "64") if small else ("16", "32", "p", "64", "p", "64", "128")
-    )
+    spec = spec or (("16", "p", "32", "p", "64", "64") if small else ("16", "32", "p", "64", "p", "64", "128"))
     blocks: list[Block] = []
     for item, following in zip(spec, [*spec[1:], "end"], strict=True):
         if item != "p":

@@ -36,9 +36,7 @@ class LtsLearner(ReplayLearner):
         self.student = Student(config, self.family, self.layout, task)
         self.previous = Student(config, self.family, self.layout, task) if self._replays(task) else None
         self.trainer = StudentTrainer(self.student, self.previous, task, self.error_weights)
-        self.teacher = (
-            Teacher(config, self.family, self.layout.shape, self.conditions, task) if has_gan else None
-        )
+        self.teacher = Teacher(config, self.family, self.layout.shape, self.conditions, task) if has_gan else None
         self.replay = None
         if self.previous:
             generator = self.teacher.previous if self.teacher else None
@@ -50,13 +48,9 @@ class LtsLearner(ReplayLearner):
         return state | (self.teacher.variables() if self.teacher else {})
 
     def parameter_counts(self) -> dict[str, int]:
-        networks = (
-            {"generator": self.teacher.generator, "critic": self.teacher.critic} if self.teacher else {}
-        )
+        networks = {"generator": self.teacher.generator, "critic": self.teacher.critic} if self.teacher else {}
         everything = {**networks, **self.student.networks, "adversary": self.trainer.adversary}
-        return {
-            name: network.parameter_count() for name, network in everything.items() if network is not None
-        }
+        return {name: network.parameter_count() for name, network in everything.items() if network is not None}
 
     def steps(self, task: int) -> dict[str, int]:
         size = self.layout.tasks[task].train_size
@@ -98,9 +92,7 @@ class LtsLearner(ReplayLearner):
             and (self.config.replay, self.config.replay_labels) == ("fixed", "soft")
         ):
             soft = self.replay.probabilities(lesson.x, lesson.tasks, context)
-            lesson = lesson._replace(
-                targets=tf.where(lesson.tasks[:, None] < self.task, soft, lesson.targets)
-            )
+            lesson = lesson._replace(targets=tf.where(lesson.tasks[:, None] < self.task, soft, lesson.targets))
         return self.trainer.step(lesson, context)
 
     def teacher_step(self, batch: Tensors, context: Context) -> Tensors:
@@ -154,9 +146,7 @@ class LtsLearner(ReplayLearner):
             return train
         outputs = np.array(self.layout.tasks[int(train.tasks[0])].outputs)
         classify = self.signatures()["classify"]
-        guesses = [
-            classify({"images": x})["probabilities"][:, outputs].argmax(1) for x, _ in train.chunks(500)
-        ]
+        guesses = [classify({"images": x})["probabilities"][:, outputs].argmax(1) for x, _ in train.chunks(500)]
         return replace(train, labels=outputs[np.concatenate(guesses)])
 
 

@@ -25,9 +25,7 @@ def generate(
     labels = conditions.labels(chosen)
     if generator is None:
         return student.imagine(tasks, labels, context), labels
-    return generator.images(
-        generator.draw_noise(context.noise, ops.shape_of(tasks)[0]), chosen, context
-    ), labels
+    return generator.images(generator.draw_noise(context.noise, ops.shape_of(tasks)[0]), chosen, context), labels
 
 
 @dataclass(frozen=True)

@@ -70,9 +70,7 @@ class Student:
 
     def sample_z(self, x: tf.Tensor, context: Context) -> tuple[tfd.Normal, tf.Tensor]:
         posterior = self.latent_encoder.posterior(x, context)
-        return posterior, losses.reparameterise(
-            posterior, context.noise.normal("z", ops.shape_of(posterior.loc))
-        )
+        return posterior, losses.reparameterise(posterior, context.noise.normal("z", ops.shape_of(posterior.loc)))
 
     def domain_logits(self, x: tf.Tensor, z: tf.Tensor | None, context: Context) -> tf.Tensor:
         """Without `z`, a domain encoder that reads it gets the posterior's mean."""
@@ -84,9 +82,7 @@ class Student:
         return self.class_encoder(x, context=context.fork("class_encoder"))
 
     def relaxed(self, name: str, logits: tf.Tensor, context: Context) -> tf.Tensor:
-        return losses.gumbel_softmax(
-            logits, context.noise.uniform(name, ops.shape_of(logits)), self.config.temperature
-        )
+        return losses.gumbel_softmax(logits, context.noise.uniform(name, ops.shape_of(logits)), self.config.temperature)
 
     def latent_kl(self, posterior: tfd.Normal, domains: tf.Tensor) -> tf.Tensor:
         return losses.gaussian_kl(posterior, losses.domain_prior(self.config.prior, domains, self.latents))
@@ -96,16 +92,12 @@ class Student:
 
     def encode(self, x: tf.Tensor, context: Context = INFERENCE) -> Tensors:
         posterior = self.latent_encoder.posterior(x, context)
-        domain = tf.nn.softmax(
-            losses.only_first(self.domain_logits(x, posterior.loc, context), self.known_domains)
-        )
+        domain = tf.nn.softmax(losses.only_first(self.domain_logits(x, posterior.loc, context), self.known_domains))
         code = {"mean": posterior.loc, "stddev": posterior.scale, "domain": domain}
         return code | ({"class_": self.classify(x, context)} if self.classes else {})
 
     def decode(self, z: tf.Tensor, code: Tensors, context: Context = INFERENCE) -> tf.Tensor:
-        return self.decoder.images(
-            [z, *(code[name] for name in ("domain", "class_") if name in code)], context
-        )
+        return self.decoder.images([z, *(code[name] for name in ("domain", "class_") if name in code)], context)
 
     def test_terms(self, x: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         posterior, z = self.sample_z(x, context)
@@ -121,6 +113,4 @@ class Student:
         prior = losses.domain_prior(self.config.prior, tasks, self.latents)
         z = losses.reparameterise(prior, context.noise.normal("prior", ops.shape_of(prior.loc)))
         code = {"domain": tf.one_hot(tasks, self.domains)}
-        return self.decode(
-            z, code | ({"class_": tf.one_hot(labels, self.classes)} if self.classes else {}), context
-        )
+        return self.decode(z, code | ({"class_": tf.one_hot(labels, self.classes)} if self.classes else {}), context)

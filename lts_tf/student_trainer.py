@@ -22,15 +22,11 @@ PSEUDO_LABEL_SHIFT = 3
 class StudentTrainer:
     """Each loss has its own Adam, as in the authors' code."""
 
-    def __init__(
-        self, student: Student, previous: Student | None, task: int, error_weights: Sequence[float]
-    ) -> None:
+    def __init__(self, student: Student, previous: Student | None, task: int, error_weights: Sequence[float]) -> None:
         config, family = student.config, student.family
         self.student, self.config, self.previous, self.task = student, config, previous, task
         self._error_weights = list(error_weights)
-        self._joint = (
-            (family.joint_elbo or config.semi_supervised) if config.joint_elbo is None else config.joint_elbo
-        )
+        self._joint = (family.joint_elbo or config.semi_supervised) if config.joint_elbo is None else config.joint_elbo
         trained = {
             "vae": student.named("student", *(() if self._joint else ("latent_encoder", "decoder"))),
             "domain": student.named("student", "domain_encoder"),
@@ -123,18 +119,14 @@ class StudentTrainer:
 
     def domain_loss(self, lesson: Lesson, logits: tf.Tensor) -> tf.Tensor:
         """Eq. 23."""
-        each = losses.cross_entropy(
-            self.config.cross_entropy, tf.one_hot(lesson.tasks, self.student.domains), logits
-        )
+        each = losses.cross_entropy(self.config.cross_entropy, tf.one_hot(lesson.tasks, self.student.domains), logits)
         return tf.reduce_mean(self._task_weights(lesson) * each)
 
     def _learn_classes(self, lesson: Lesson, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         config = self.config
         guessing = config.semi_supervised and config.pseudo_labels
         lesson = self._with_guesses(lesson, context) if guessing else lesson
-        x = ops.random_shift(
-            lesson.x, max(config.shift, PSEUDO_LABEL_SHIFT if guessing else 0), context.noise
-        )
+        x = ops.random_shift(lesson.x, max(config.shift, PSEUDO_LABEL_SHIFT if guessing else 0), context.noise)
         with tf.GradientTape() as tape:
             logits = self.student.class_logits(x, context)
             loss = self.class_loss(lesson, logits)
@@ -147,9 +139,7 @@ class StudentTrainer:
         guess = self.student.classify(lesson.x, context.inference())
         confident = tf.cast(guess > CONFIDENT, tf.float32) * self.config.pseudo_labels
         labelled = lesson.labelled[:, None]
-        x = tf.where(
-            labelled[..., None, None], lesson.x, _occluded(lesson.x, self.student.family.low, context.noise)
-        )
+        x = tf.where(labelled[..., None, None], lesson.x, _occluded(lesson.x, self.student.family.low, context.noise))
         return Lesson(x, lesson.tasks, tf.where(labelled, lesson.targets, confident))
 
     def _learn_domains(self, lesson: Lesson, z: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
@@ -181,16 +171,11 @@ class StudentTrainer:
     def _minimize(self, name: str, tape: tf.GradientTape, loss: tf.Tensor, context: Context) -> None:
         config = self.config
         peak = config.class_rate if name == "class" and config.class_rate is not None else config.student_rate
-        self.adams[name].minimize(
-            tape, loss, peak * schedule_factor(config.student_schedule, context.progress)
-        )
+        self.adams[name].minimize(tape, loss, peak * schedule_factor(config.student_schedule, context.progress))
 
 
 def _occluded(x: tf.Tensor, black: float, noise: Noise) -> tf.Tensor:
     """Each image with a square of 0.4 of its side painted over."""
     count, size = x.shape[:2]
-    near = (
-        tf.abs(tf.range(size, dtype=tf.float32) - size * noise.uniform("occlusion", [count, 2, 1]))
-        < 0.2 * size
-    )
+    near = tf.abs(tf.range(size, dtype=tf.float32) - size * noise.uniform("occlusion", [count, 2, 1])) < 0.2 * size
     return tf.where(near[:, 0, :, None, None] & near[:, 1, None, :, None], black, x)

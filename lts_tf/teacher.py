@@ -17,9 +17,7 @@ FISHER_SAMPLES = 200
 
 
 class Teacher:
-    def __init__(
-        self, config: LtsConfig, family: Family, shape: Shape, conditions: Conditions, task: int
-    ) -> None:
+    def __init__(self, config: LtsConfig, family: Family, shape: Shape, conditions: Conditions, task: int) -> None:
         self.config, self.conditions, self.task = config, conditions, task
         self.generator = Generator(family, conditions.width)
         self.critic = Critic(family, shape, conditions.width if config.projection else 0)
@@ -35,9 +33,7 @@ class Teacher:
         return not (self.config.alignment or self.config.teacher_ewc)
 
     def variables(self) -> dict[str, ops.Variable]:
-        parts = {
-            name: getattr(self, name) for name in ("generator", "critic", "average", "previous", "anchor")
-        }
+        parts = {name: getattr(self, name) for name in ("generator", "critic", "average", "previous", "anchor")}
         parts |= {f"{name}_adam": adam for name, adam in self.adams.items()}
         return {
             key: v
@@ -116,9 +112,7 @@ class Teacher:
         both = generator.images(tf.concat([u, old_u], 0), tf.concat([conditions, old], 0), context)
         fake, remembered = tf.split(both, 2)
         target = tf.stop_gradient(self.previous.images(old_u, old, context.inference()))
-        return fake, retention + config.alignment * tf.reduce_mean(
-            tf.math.squared_difference(remembered, target)
-        )
+        return fake, retention + config.alignment * tf.reduce_mean(tf.math.squared_difference(remembered, target))
 
     def _consolidate(self, anchor: Anchor, seed: int) -> None:
         """Seff et al. (2017): a weight matters as much as it moves the critic's score of this task's samples."""

@@ -66,9 +66,7 @@ def forward(learner, lesson):
     outputs = {"G": fake, "Ez_mu": posterior.loc, "Ez_sigma": posterior.scale, "z": z, "Ed": domain}
     found = {"vae": elbo["vae"], "reconstruction": elbo["error"], "kl": elbo["kl"]}
     found["critic"], found["penalty"] = teacher.critic_loss(x, tf.stop_gradient(fake), lesson.tasks, CONTEXT)
-    found["generator"] = losses.generator_loss(
-        "wasserstein", teacher.critic.score(fake, lesson.tasks, CONTEXT)
-    )
+    found["generator"] = losses.generator_loss("wasserstein", teacher.critic.score(fake, lesson.tasks, CONTEXT))
     found["domain"] = trainer.domain_loss(lesson, domain)
     if classes is not None:
         outputs["Es"], found["class"] = classes, trainer.class_loss(lesson, classes)
@@ -111,9 +109,7 @@ def test_three_training_iterations():
 
     def check(expected, found, first):
         for name, value in expected.items():
-            golden.check_losses(
-                {name: value}, found, 1e-4 if first else 4e-2 if name in adversarial else 3e-4
-            )
+            golden.check_losses({name: value}, found, 1e-4 if first else 4e-2 if name in adversarial else 3e-4)
 
     for index, expected in enumerate(stored["training"]["before_step"]):
         found = learner.teacher.step(lesson.x, lesson.tasks, CONTEXT) | learner.trainer.step(lesson, CONTEXT)

@@ -71,9 +71,7 @@ def test_outputs_losses_and_gradients(learner):
     for loss, norms in STORED["gradient_norms"].items():
         for name, norm in norms.items():
             net, _, kind = name.partition("_")
-            chosen = [
-                w for w in nets[net].trainable_weights if w.name.endswith(kind.replace("sigma", "stddev"))
-            ]
+            chosen = [w for w in nets[net].trainable_weights if w.name.endswith(kind.replace("sigma", "stddev"))]
             golden.check_norm(norm, tape, found[loss], chosen)
 
     posterior, draw = vae.encoder.posterior(X), CONTEXT.fork("draw0")

@@ -78,7 +78,5 @@ class SiLearner(AnchoredLearner):
     def end_task(self, train: Split) -> None:
         terms = zip(self._credit, self.anchor.weights, self.anchor.centre, strict=True)
         # A negative importance would reward moving away without limit.
-        importances = [
-            tf.nn.relu(credit) / (tf.square(weight - start) + 1e-6) for credit, weight, start in terms
-        ]
+        importances = [tf.nn.relu(credit) / (tf.square(weight - start) + 1e-6) for credit, weight, start in terms]
         self.anchor.add(importances, recentre=True)

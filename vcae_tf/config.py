@@ -35,15 +35,11 @@ class VcaeConfig(RunConfig):
     weight_decay: float = setting(0.0, "Decoupled decay of the encoder's and the head's kernels.")
     min_steps: int = setting(0, "Fewest steps on a task, however small its set.")
     draws: int = setting(1, "Samples of z and of the weights in a step (VCL's K).", low=1, high=1000)
-    importance_weighted: bool = setting(
-        False, "Combines the draws as IWAE does, under one draw of the weights."
-    )
+    importance_weighted: bool = setting(False, "Combines the draws as IWAE does, under one draw of the weights.")
     local_reparameterisation: bool = setting(
         True, "With several draws, the mlp samples activations and not weights: the same loss, faster."
     )
-    initial_log_stddev: float = setting(
-        -6.0, "Of Bayesian weights, at the start of each task.", low=-20, high=5
-    )
+    initial_log_stddev: float = setting(-6.0, "Of Bayesian weights, at the start of each task.", low=-20, high=5)
     strength: float = setting(1.0, "λ of ewc, si and laplace.")
     likelihood_samples: int = setting(100, "Importance samples behind log_likelihood.", low=1, high=5000)
 
@@ -51,11 +47,10 @@ class VcaeConfig(RunConfig):
 _ORIGINAL: dict[str, Any] = {"classes_per_task": 1, "epochs": 20, "train_fraction": 0.9}
 _FAST = _ORIGINAL | {
     "train_fraction": 1.0,
-    "precision": "auto",
     "encoder_output": "dense",
     "encoder_initializer": "xavier",
     "warm_start": True,
-    "learning_rate": 3e-3,
+    "learning_rate": 5e-3,
     "schedule": "cosine",
     "min_steps": 400,
 }

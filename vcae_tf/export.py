@@ -12,12 +12,8 @@ from continual_tf.saved_model import checked_tasks
 from vcae_tf.vae import Vae
 
 
-def signatures(
-    vaes: Sequence[Vae], images: tf.TensorSpec, latents: int, samples: int
-) -> dict[str, Signature]:
-    def by_task(
-        function: Callable[[Vae, tf.Tensor], tf.Tensor], rows: tf.Tensor, task: tf.Tensor
-    ) -> tf.Tensor:
+def signatures(vaes: Sequence[Vae], images: tf.TensorSpec, latents: int, samples: int) -> dict[str, Signature]:
+    def by_task(function: Callable[[Vae, tf.Tensor], tf.Tensor], rows: tf.Tensor, task: tf.Tensor) -> tf.Tensor:
         task = checked_tasks(task, len(vaes))
         places = tf.dynamic_partition(tf.range(tf.size(task)), task, len(vaes))
         groups = tf.dynamic_partition(rows, task, len(vaes))
@@ -35,9 +31,7 @@ def signatures(
         return decode({**inputs, "z": encode(inputs)["mean"]})
 
     def log_likelihood(inputs: Tensors) -> Tensors:
-        estimate = functools.partial(
-            Vae.log_marginal, noise=Noise(inputs["seed"]), samples=samples, per_image=False
-        )
+        estimate = functools.partial(Vae.log_marginal, noise=Noise(inputs["seed"]), samples=samples, per_image=False)
         return {"log_likelihood": by_task(estimate, ops.to_float(inputs["images"]), inputs["task"])}
 
     def generate(inputs: Tensors) -> Tensors:

@@ -61,9 +61,7 @@ class BayesianLayer(keras.layers.Layer, abc.ABC):
 
         def pair(role: str, kernel: Any, bias: Any, trainable: bool) -> list[keras.Variable]:
             return [
-                self.add_weight(
-                    shape, initializer, trainable=trainable, autocast=False, name=f"{part}_{role}"
-                )
+                self.add_weight(shape, initializer, trainable=trainable, autocast=False, name=f"{part}_{role}")
                 for (part, shape), initializer in zip(shapes.items(), (kernel, bias), strict=True)
             ]
 
@@ -109,9 +107,7 @@ class BayesianLayer(keras.layers.Layer, abc.ABC):
 
     def _sampled(self, x: tf.Tensor, noise: Noise) -> tf.Tensor:
         parts = zip(("kernel", "bias"), self.posterior(), strict=True)
-        return self._affine(
-            x, *(q.loc + q.scale * noise.normal(name, q.loc.shape, shared=True) for name, q in parts)
-        )
+        return self._affine(x, *(q.loc + q.scale * noise.normal(name, q.loc.shape, shared=True) for name, q in parts))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -198,9 +194,7 @@ class BayesianConv2D(_BayesianConvolution):
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         axes = zip(input_shape[1:3], self.kernel_size, self.strides, strict=True)
-        sides = [
-            side and (side - (k if self.padding == "valid" else 1)) // stride + 1 for side, k, stride in axes
-        ]
+        sides = [side and (side - (k if self.padding == "valid" else 1)) // stride + 1 for side, k, stride in axes]
         return (input_shape[0], *sides, self.filters)
 
 
@@ -224,9 +218,7 @@ class BayesianConv2DTranspose(_BayesianConvolution):
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         axes = zip(input_shape[1:3], self.kernel_size, self.strides, strict=True)
-        sides = [
-            side * stride + (max(k - stride, 0) if self.padding == "valid" else 0) for side, k, stride in axes
-        ]
+        sides = [side * stride + (max(k - stride, 0) if self.padding == "valid" else 0) for side, k, stride in axes]
         return (input_shape[0], *(self.output_size or sides), self.filters)
 
     def get_config(self) -> dict[str, Any]:

@@ -58,11 +58,7 @@ class VaeLearner(Learner[VcaeConfig]):
         return self.vaes[task].encoder.named(f"encoder{task}") | self.vaes[task].head.named(f"head{task}")
 
     def variables(self) -> dict[str, ops.Variable]:
-        state = (
-            self.shared.named("shared")
-            | self.own_adam.named("own_adam")
-            | self.shared_adam.named("shared_adam")
-        )
+        state = self.shared.named("shared") | self.own_adam.named("own_adam") | self.shared_adam.named("shared_adam")
         for task in range(self.task + 1):
             state |= self._own_weights(task)
         return state
@@ -89,9 +85,7 @@ class VaeLearner(Learner[VcaeConfig]):
             current.head.copy_from(previous.head)
 
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
-        yield Phase(
-            "vae", Batches(train, self.config.batch_size, self.seed("batches")), self.step, watched=False
-        )
+        yield Phase("vae", Batches(train, self.config.batch_size, self.seed("batches")), self.step, watched=False)
 
     def step(self, batch: Tensors, context: Context) -> Tensors:
         config = self.config
@@ -143,20 +137,13 @@ class VaeLearner(Learner[VcaeConfig]):
     def _uncertainty(self, task: int, tests: Sequence[Split | None]) -> float:
         """How unsure a classifier of the tasks is about 1,000 samples, 100 for each draw of the weights."""
         self._probe = self._probe or Probe.of_tasks(tests, self.config.capped(PROBE_STEPS))
-        contexts = [
-            Context(Noise((self.config.seed, draw)), stochastic=True)
-            for draw in range(self.config.capped(10))
-        ]
-        samples = [
-            self.vaes[task].decode(c.noise.normal("z", [100, self.networks.latents]), c) for c in contexts
-        ]
+        contexts = [Context(Noise((self.config.seed, draw)), stochastic=True) for draw in range(self.config.capped(10))]
+        samples = [self.vaes[task].decode(c.noise.normal("z", [100, self.networks.latents]), c) for c in contexts]
         _, probabilities = self._probe(np.concatenate([ops.to_uint8(x) for x in samples]))
         return float(losses.classifier_uncertainty(probabilities, task))
 
     def signatures(self) -> dict[str, Signature]:
-        return export.signatures(
-            self.vaes, self.images_spec(), self.networks.latents, self.config.likelihood_samples
-        )
+        return export.signatures(self.vaes, self.images_spec(), self.networks.latents, self.config.likelihood_samples)
 
 
 def _score(vae: Vae, samples: int, images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> Tensors:

@@ -22,9 +22,7 @@ def logistic_log_likelihood(x: tf.Tensor, mean: tf.Tensor, log_scale: tf.Tensor)
     below, above = pixel.log_cdf(x + half_bin), pixel.log_survival_function(x - half_bin)
     # σ(b) − σ(a) = σ(b) σ(−a) (1 − e^(a − b)), which loses nothing to cancellation.
     inside = below + above + tf.math.log(-tf.math.expm1(-2 * half_bin / pixel.scale))
-    return tf.reduce_sum(
-        tf.where(x < half_bin, below, tf.where(x > 1 - half_bin, above, inside)), _IMAGE_AXES
-    )
+    return tf.reduce_sum(tf.where(x < half_bin, below, tf.where(x > 1 - half_bin, above, inside)), _IMAGE_AXES)
 
 
 def latent_kl(posterior: tfd.Normal) -> tf.Tensor:

@@ -56,9 +56,7 @@ class Networks:
         def conv(width: int, window: int, stride: int, activation: str, pool: str | None = None) -> Block:
             normal = config.encoder_initializer == "normal"
             initializer = keras.initializers.RandomNormal(stddev=0.02) if normal else "glorot_uniform"
-            return Block(
-                "conv", width, window, stride, activation=activation, pool=pool, initializer=initializer
-            )
+            return Block("conv", width, window, stride, activation=activation, pool=pool, initializer=initializer)
 
         inner = "leaky" if config.activation == "relu" else config.activation
         blocks = [conv(width, 4, 2, inner) for width in self._widths]
@@ -72,9 +70,7 @@ class Networks:
 
     def head(self) -> Decoder:
         if self._mlp:
-            return Decoder(
-                [self.latents], [self._layer("dense", self._config.hidden_units) for _ in range(2)]
-            )
+            return Decoder([self.latents], [self._layer("dense", self._config.hidden_units) for _ in range(2)])
         grid = (self._sides[-1], self._sides[-1], self._widths[-1])
         blocks = [
             self._layer("dense", math.prod(grid)),
@@ -91,17 +87,13 @@ class Networks:
         if self._mlp:
             units = self._config.hidden_units
             last = self._layer("dense", size * size * outputs, last=True)
-            return Decoder(
-                [units], [self._layer("dense", units), last, keras.layers.Reshape((size, size, outputs))]
-            )
+            return Decoder([units], [self._layer("dense", units), last, keras.layers.Reshape((size, size, outputs))])
         levels = reversed(range(len(self._widths) - 2))
         blocks = [self._layer("transpose", self._widths[level], self._sides[level + 1]) for level in levels]
         blocks.append(self._layer("transpose", outputs, size, last=True))
         return Decoder((self._sides[-2], self._sides[-2], self._widths[-2]), blocks)
 
-    def _layer(
-        self, kind: str, width: int, size: int | None = None, last: bool = False
-    ) -> keras.layers.Layer:
+    def _layer(self, kind: str, width: int, size: int | None = None, last: bool = False) -> keras.layers.Layer:
         activation = None if last else "relu" if self._mlp else self._config.activation
         window, stride = (4, 2) if kind == "transpose" else (3, 1)
         if not self._bayesian:

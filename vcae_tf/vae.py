@@ -52,15 +52,11 @@ class Vae:
         """
         posterior = self.encoder.posterior(x, context)
         shape = posterior.loc.shape
-        z = posterior.loc + posterior.scale * tf.stack(
-            [context.noise.normal(f"z{k}", shape) for k in range(draws)]
-        )
+        z = posterior.loc + posterior.scale * tf.stack([context.noise.normal(f"z{k}", shape) for k in range(draws)])
         if together or weighted:
             fit = self.log_likelihood(x, z, context)
         else:
-            fit = tf.concat(
-                [self.log_likelihood(x, z[k : k + 1], context.fork(f"draw{k}")) for k in range(draws)], 0
-            )
+            fit = tf.concat([self.log_likelihood(x, z[k : k + 1], context.fork(f"draw{k}")) for k in range(draws)], 0)
         kl = losses.latent_kl(posterior)
         if weighted:
             return losses.importance_estimate(fit + losses.log_prior_ratio(posterior, z)), kl
@@ -79,12 +75,8 @@ class Vae:
             z = posterior.loc + posterior.scale * noise.at(index).normal("importance", shape, shared=True)
             z = tf.ensure_shape(z, [at_once, None, None])
             weights = self.log_likelihood(x, z) + losses.log_prior_ratio(posterior, z)
-            return index + 1, tf.reshape(
-                tf.reduce_logsumexp(tf.concat([total[None], weights], 0), 0), tf.shape(total)
-            )
+            return index + 1, tf.reshape(tf.reduce_logsumexp(tf.concat([total[None], weights], 0), 0), tf.shape(total))
 
         start = (0, tf.fill(tf.shape(x)[:1], -float("inf")))
-        _, total = tf.while_loop(
-            lambda index, _: index < samples // at_once, more, start, parallel_iterations=1
-        )
+        _, total = tf.while_loop(lambda index, _: index < samples // at_once, more, start, parallel_iterations=1)
         return total - tf.math.log(float(samples))

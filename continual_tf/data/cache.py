@@ -23,6 +23,7 @@ from continual_tf.data.structure import Structure, structure_of
 from continual_tf.errors import UserError, note
 
 _VERSION = 1  # Raise it when decoding or the entry's format changes.
+_INDEX = np.dtype([("row", "i8"), ("split", "i1"), ("label", "i4"), ("file", "i8"), ("checksum", "u4")])
 _CHUNK_IMAGES, _CHUNK_BYTES = 256, 2**25
 
 
@@ -70,9 +71,7 @@ def _open(folder: Path, stamp: str) -> tuple[Entry, Decoded]:
     if entry.stamp != stamp or (folder / "pixels").stat().st_size != np.prod(entry.shape):
         raise ValueError("stale")
     index = np.load(folder / "index.npy")
-    structure = Structure(
-        index["row"], index["split"], index["label"], index["file"], entry.classes, entry.only_folder
-    )
+    structure = Structure(index["row"], index["split"], index["label"], index["file"], entry.classes, entry.only_folder)
     return entry, Decoded(CachedPixels(folder / "pixels", tuple(entry.shape)), structure, index["checksum"])
 
 
@@ -85,9 +84,7 @@ def _fill(folder: Path, source: Source, size: int, stamp: str) -> None:
     checksums: list[int] = []
     channels = 1
     workers = joblib.Parallel(n_jobs=-1, prefer="threads", return_as="generator", batch_size=1)
-    jobs = (
-        joblib.delayed(_decode_chunk)(chunk, size, source.crop) for chunk in _chunks(source.reader.records())
-    )
+    jobs = (joblib.delayed(_decode_chunk)(chunk, size, source.crop) for chunk in _chunks(source.reader.records()))
     bar = tqdm(desc=f"Decoding {source.name}", unit=" images", delay=2, leave=False, disable=None)
     with replacing(folder / "pixels") as partial, bar:
         with partial.open("wb") as file:
@@ -109,10 +106,8 @@ def _fill(folder: Path, source: Source, size: int, stamp: str) -> None:
         structure.files,
         np.array(checksums, np.uint32),
     ]
-    np.save(folder / "index.npy", np.rec.fromarrays(columns, names="row,split,label,file,checksum"))
-    entry = Entry(
-        stamp, [len(names), size, size, channels], skipped, structure.classes, structure.only_folder
-    )
+    np.save(folder / "index.npy", np.rec.fromarrays(columns, _INDEX))
+    entry = Entry(stamp, [len(names), size, size, channels], skipped, structure.classes, structure.only_folder)
     write_json(folder / "entry.json", asdict(entry))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from continual_tf.data.reader import Record, array_records
 
 # Each letter is a list of polylines in the square [-1, 1]², y downwards.
-_STROKES = {
+_STROKES: dict[str, list[list[tuple[float, float]]]] = {
     "A": [[(-1, 1), (0, -1), (1, 1)], [(-0.6, 0.3), (0.6, 0.3)]],
     "E": [[(1, -1), (-1, -1), (-1, 1), (1, 1)], [(-1, 0), (0.6, 0)]],
     "F": [[(1, -1), (-1, -1), (-1, 1)], [(-1, 0), (0.6, 0)]],

@@ -27,11 +27,7 @@ def _is_clutter(part: str) -> bool:
 
 
 def _is_picture(parts: tuple[str, ...]) -> bool:
-    return (
-        bool(parts)
-        and os.path.splitext(parts[-1])[1].lower() in _PICTURES
-        and not any(map(_is_clutter, parts))
-    )
+    return bool(parts) and os.path.splitext(parts[-1])[1].lower() in _PICTURES and not any(map(_is_clutter, parts))
 
 
 def _raise(error: OSError) -> None:
@@ -54,9 +50,7 @@ class Folder:
                 if not _is_clutter(name) and not here.is_relative_to((here / name).resolve())
             ]
             parents = Path(folder).relative_to(self.path).parts
-            files += [
-                ((*parents, name), os.path.join(folder, name)) for name in names if _is_picture((name,))
-            ]
+            files += [((*parents, name), os.path.join(folder, name)) for name in names if _is_picture((name,))]
         return sorted(files)
 
     def stamp(self) -> str:
@@ -88,9 +82,7 @@ class Archive:
     def _zip(self) -> Iterator[Record]:
         with zipfile.ZipFile(self.path) as archive:
             self._check_total(sum(member.file_size for member in archive.infolist()))
-            wanted = [
-                (self._picture(_zip_name(m), m.file_size), m) for m in archive.infolist() if not m.is_dir()
-            ]
+            wanted = [(self._picture(_zip_name(m), m.file_size), m) for m in archive.infolist() if not m.is_dir()]
             for parts, member in wanted:
                 if parts:
                     with archive.open(member) as file:
@@ -125,9 +117,7 @@ class Archive:
         if not _is_picture(parts):
             return ()
         if size > MAX_FILE_BYTES:
-            raise UserError(
-                f"{name} in {self.path} is above the limit of {MAX_FILE_BYTES >> 30} GiB for an image."
-            )
+            raise UserError(f"{name} in {self.path} is above the limit of {MAX_FILE_BYTES >> 30} GiB for an image.")
         return parts
 
 

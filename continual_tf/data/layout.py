@@ -44,9 +44,7 @@ class Layout:
         return max((output + 1 for task in self.tasks[:count] for output in task.outputs), default=0)
 
     def describe(self) -> str:
-        lines = [
-            f"Images: {self.size}×{self.size}×{self.channels}, {'with' if self.labelled else 'no'} labels"
-        ]
+        lines = [f"Images: {self.size}×{self.size}×{self.channels}, {'with' if self.labelled else 'no'} labels"]
         for index, task in enumerate(self.tasks):
             pairs = [f"{name}→{output}" for name, output in zip(task.classes, task.outputs, strict=False)]
             mapping = f"; class→output: {' '.join(pairs[:30])}{' ...' * (len(pairs) > 30)}" if pairs else ""

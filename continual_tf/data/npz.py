@@ -49,9 +49,7 @@ class Npz:
                 if image_key := _find(keys, forms, _IMAGES):
                     images[split] = _channels_last(image_key, np.asarray(arrays[image_key]))
                     if label_key := _find(keys, forms, _LABELS):
-                        labels[split] = _class_names(
-                            label_key, np.asarray(arrays[label_key]), len(images[split])
-                        )
+                        labels[split] = _class_names(label_key, np.asarray(arrays[label_key]), len(images[split]))
         if not images:
             raise ValueError(
                 f"it has the arrays {', '.join(keys.values()) or '(none)'}; "

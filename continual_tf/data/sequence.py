@@ -33,9 +33,7 @@ def load_tasks(config: RunConfig, stored: Layout | None = None, finished: int = 
     datasets = [load_dataset(source, size, config, must_have_classes=bool(wants_labels)) for source in added]
     for dataset in datasets:
         if wants_labels and not dataset.classes:
-            raise UserError(
-                f"{dataset.source.name} has no labels, which this run needs. Give a folder per class."
-            )
+            raise UserError(f"{dataset.source.name} has no labels, which this run needs. Give a folder per class.")
     if stored is None:
         labelled = wants_labels is not False and all(dataset.classes for dataset in datasets)
         stored = Layout(size, max(dataset.train.channels for dataset in datasets), labelled, [], [], [])
@@ -83,9 +81,7 @@ def _splits(layout: Layout, index: int, dataset: Dataset | None) -> tuple[Split 
         return None, None
     labels = [position[task.classes[i]] for i in present]
     outputs = [task.outputs[i] for i in present] if layout.labelled else []
-    train, test = (
-        select(split, labels, outputs, index, layout.channels) for split in (dataset.train, dataset.test)
-    )
+    train, test = (select(split, labels, outputs, index, layout.channels) for split in (dataset.train, dataset.test))
     return train if unchanged else None, test if len(test) else None
 
 

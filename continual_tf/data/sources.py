@@ -97,9 +97,7 @@ def data_folder(data_dir: str) -> Path:
 def short_name(spec: str) -> str:
     """What a source is called in results: a path's last part without its extension."""
     name = os.path.basename(os.path.abspath(spec))
-    return next(
-        (name[: -len(end)] for end in (".npz", *ARCHIVE_SUFFIXES) if name.lower().endswith(end)), name
-    )
+    return next((name[: -len(end)] for end in (".npz", *ARCHIVE_SUFFIXES) if name.lower().endswith(end)), name)
 
 
 def absolute(spec: str) -> str:

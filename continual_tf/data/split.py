@@ -47,9 +47,7 @@ class Split:
     channels: int
 
     @classmethod
-    def of(
-        cls, images: np.ndarray, labels: np.ndarray | int = UNLABELLED, tasks: np.ndarray | int = 0
-    ) -> Self:
+    def of(cls, images: np.ndarray, labels: np.ndarray | int = UNLABELLED, tasks: np.ndarray | int = 0) -> Self:
         """Wraps uint8 NHWC images that are in memory."""
         zeros = np.zeros(len(images), np.int32)
         return cls(images, np.arange(len(images)), zeros + labels, zeros + tasks, images.shape[-1])

@@ -1,6 +1,6 @@
 """Reads splits and classes from the paths of a source's images."""
 
-import os
+import itertools
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,10 +45,9 @@ def file_number(name: str) -> int:
 def structure_of(names: Sequence[tuple[str, ...]], source: Source) -> Structure:
     rows = sorted(range(len(names)), key=lambda row: (_text(names[row][-1]), tuple(map(_text, names[row]))))
     folders = sorted({parts[:-1] for parts in names})
-    wrappers = tuple(os.path.commonprefix(folders))
-    places = (
-        dict.fromkeys(folders, (TRAIN, "")) if source.ignore_folders else _places(folders, wrappers, source)
-    )
+    levels = zip(*folders, strict=False)
+    wrappers = tuple(level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels))
+    places = dict.fromkeys(folders, (TRAIN, "")) if source.ignore_folders else _places(folders, wrappers, source)
     classes = sorted({name for _, name in places.values() if name}, key=class_order)
     if len(classes) > MAX_CLASSES:
         raise UserError(f"{source.location} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")

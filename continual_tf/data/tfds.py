@@ -91,11 +91,7 @@ class Tfds:
             dataset = builder.as_dataset(split=theirs, decoders={image_key: tfds.decode.SkipDecoding()})
             pairs = dataset.map(lambda row: (row[image_key], row[label_key] if label_key else 0)).batch(1024)
             try:
-                rows = (
-                    row
-                    for images, labels in pairs
-                    for row in zip(images.numpy(), labels.numpy(), strict=True)
-                )
+                rows = (row for images, labels in pairs for row in zip(images.numpy(), labels.numpy(), strict=True))
                 for index, (image, label) in enumerate(rows):
                     if label >= 0:  # Test sets whose labels are secret have -1.
                         yield record_name(ours, label if label_key else None, index), image

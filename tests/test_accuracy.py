@@ -1,0 +1,41 @@
+"""Floors on the embedded sets: replay must beat forgetting, and the Bayesian update likewise."""
+
+import functools
+
+import pytest
+from helpers import take_steps
+
+import lts_tf
+import vcae_tf
+from continual_tf.data.sequence import load_tasks
+
+
+@functools.cache
+def scores(method):
+    settings = {"seq": "digits,glyphs", "recipe": "fast", "method": method, "teacher_width": 16, "vae_width": 16}
+    settings |= {"student_steps": 300, "teacher_steps": 500, "extra_metrics": "bound,probe,mig" * (method == "lts")}
+    learner, _ = take_steps(lts_tf.PROGRAM, settings, tasks=[0, 1])
+    return learner.evaluate(load_tasks(learner.config).test, thorough=False)
+
+
+def test_fast_keeps_both_tasks_and_its_teacher_draws_the_one_asked_for():
+    for task in scores("lts").values():
+        assert task["accuracy"] > 0.9
+        assert task["probe_task_accuracy"] > 0.9
+        assert task["risk_test"] <= task["risk_replay"] + task["discrepancy"] + task["risk_reference"] + 1e-9
+    assert scores("lts")[0]["reconstruction_accuracy"] > 0.85
+    assert 0 <= scores("lts")[1]["mig"] < 1
+
+
+@pytest.mark.parametrize("method", ["joint", "lgm", "mergan", "lgan", "curl"])
+def test_each_baseline_keeps_ten_points_more_than_none(method):
+    assert scores(method)[0]["accuracy"] > scores("none")[0]["accuracy"] + 0.1
+
+
+def test_the_bayesian_update_keeps_what_none_forgets():
+    def first_task(method):
+        settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "method": method, "max_steps": 400}
+        learner, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
+        return learner.evaluate(load_tasks(learner.config).test[:1], thorough=False)[0]["log_likelihood"]
+
+    assert first_task("vcae") > first_task("none") + 5

@@ -1,0 +1,154 @@
+"""A step with every option and method, and floors on what they learn."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from helpers import TINY_LTS, TINY_VCAE, assert_same_weights, layout_of, take_steps, write_folder
+
+import lts_tf
+import vcae_tf
+from continual_tf import experiments
+from continual_tf.cli import with_experiment
+from continual_tf.data.sequence import load_tasks
+
+LTS = TINY_LTS | {"seq": "digits", "classes_per_task": 4, "max_steps": 2}
+VCAE = TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 2}
+
+
+def state(learner):
+    return {name: variable.numpy() for name, variable in learner.variables().items()}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {
+            "gan_loss": "wasserstein",
+            "penalty": "one_sided",
+            "alignment": 0,
+            "averaging": 0,
+            "shift": 2,
+            "precision": "bfloat16",
+        },
+        {"penalty": "two_sided", "projection": False, "class_condition": False, "replay": "fixed", "prior": "index"},
+        {
+            "beta2": 1,
+            "beta3": 1,
+            "adversary": True,
+            "joint_elbo": True,
+            "cross_entropy": "sigmoid",
+            "replay_labels": "hard",
+        },
+        {"labels_per_task": "20,8", "beta3": 1, "joint_elbo": True, "student_schedule": "cosine"},
+        {"mode": "unsupervised", "image_size": 50, "conditional_decoder": False, "stochastic_test": True},
+        {"xla": True, "steps_per_call": 2},
+        {"method": "joint"},
+        {"method": "curl", "mode": "unsupervised"},
+        {"method": "lgm", "replay": "fixed", "mode": "unsupervised"},
+    ],
+    ids=str,
+)
+def test_lts_options_train_and_score(options):
+    learner, _ = take_steps(lts_tf.PROGRAM, LTS | options)
+    scores = learner.evaluate([None, None, load_tasks(learner.config).test[2]], thorough=False)
+    assert np.isfinite(list(scores[2].values())).all() and learner.metric in scores[2]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "mergan"},
+        {"method": "lgan"},
+        {"method": "lgm"},
+        {"method": "curl"},
+        {"networks": "S32b", "image_size": 16},
+        {"networks": "U32", "image_size": 16, "mode": "unsupervised"},
+        {"recipe": "best", "image_size": 128, "teacher_width": 4, "vae_width": 4, "precision": "float32"},
+    ],
+    ids=str,
+)
+def test_lts_methods_on_the_larger_networks(options):
+    settings = {"seq": "digits", "classes_per_task": 5, "max_steps": 1, "batch_size": 4, "image_size": 16}
+    learner, losses = take_steps(lts_tf.PROGRAM, settings | options)
+    assert list(losses) == list(learner.steps(1))
+
+
+@pytest.mark.parametrize("networks", ["conv", "mlp"])
+@pytest.mark.parametrize("method", ["vcae", "ewc", "si", "laplace"])
+def test_vcae_methods_hold_the_shared_decoder_and_leave_old_tasks_alone(method, networks):
+    settings = VCAE | {"method": method, "networks": networks}
+    first, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0])
+    second, losses = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
+    assert losses["vae"]["penalty"] > 0
+    own = [name for name in state(first) if name.startswith(("encoder0", "head0"))]
+    assert_same_weights(*({name: values[name] for name in own} for values in (state(first), state(second))))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"recipe": "best", "image_size": 64, "likelihood": "logistic", "precision": "bfloat16"},
+        {"method": "vcl", "draws": 3, "likelihood": "logistic", "xla": True},
+        {"encoder_output": "linear", "draws": 2, "image_size": 45, "steps_per_call": 2},
+    ],
+    ids=str,
+)
+def test_vcae_options_train_and_score(options):
+    learner, _ = take_steps(vcae_tf.PROGRAM, VCAE | options)
+    assert -1e5 < learner.evaluate(load_tasks(learner.config).test, thorough=False)[1]["log_likelihood"] < 0
+
+
+def test_several_steps_in_a_call_equal_single_steps():
+    single, _ = take_steps(lts_tf.PROGRAM, LTS | {"max_steps": 5, "steps_per_call": 1})
+    several, _ = take_steps(lts_tf.PROGRAM, LTS | {"max_steps": 5, "steps_per_call": 3})
+    assert_same_weights(state(single), state(several), atol=1e-4)
+
+
+def test_growing_keeps_what_was_learnt():
+    learner, _ = take_steps(lts_tf.PROGRAM, LTS | {"seq": "digits,glyphs", "separate_classes": True}, tasks=[0])
+    code = {"z": np.ones((1, 4)), "task": [0], "seed": [0, 1]}
+
+    def pictures():
+        student, signatures = learner.student, learner.signatures()
+        asked = code | {"domain": np.eye(student.domains)[:1], "class_": np.eye(student.classes)[2:3]}
+        return np.array([signatures[name](asked)["images"] for name in ("decode", "generate")], int)
+
+    before = pictures()
+    learner.grow(5)
+    assert (learner.student.domains, learner.student.classes) == (6, 20)
+    assert np.abs(pictures() - before).max() <= 1
+
+
+def test_the_original_schedule_has_the_authors_steps():
+    layout = layout_of(28, 1, True, 2)
+    layout = dataclasses.replace(layout, tasks=[dataclasses.replace(task, train_size=60_000) for task in layout.tasks])
+    learner = lts_tf.PROGRAM.learner(lts_tf.PROGRAM.resolve({"seq": "unused"}), layout)
+    assert [learner.steps(task) for task in (0, 1)] == [
+        {"student": steps, "teacher": steps} for steps in (9370, 18_740)
+    ]
+
+
+def test_few_labels_are_class_balanced():
+    config = lts_tf.PROGRAM.resolve(TINY_LTS | {"seq": "digits", "labels_per_task": "30"})
+    tasks = load_tasks(config)
+    split = lts_tf.PROGRAM.learner(config, tasks.layout)._with_few_labels(tasks.train[0])
+    assert [len(set(split.rows[split.labels == label])) for label in range(10)] == [3] * 10
+
+
+@pytest.mark.parametrize(
+    ("package", "name"),
+    [(package, name) for package in (lts_tf, vcae_tf) for name in experiments.catalogue(package.PROGRAM.name)],
+    ids=lambda value: getattr(value, "__name__", value),
+)
+def test_a_step_of_each_experiment(package, name, tmp_path):
+    """On small networks, with stand-ins for the data sets."""
+    program = package.PROGRAM
+    settings = with_experiment(program, {"experiment": name})
+    for method in settings.pop("baselines", []):
+        program.resolve(settings | {"method": method})
+    stand_in = write_folder(tmp_path, ["0", "1"], each=3)
+    small = TINY_VCAE if package is vcae_tf else {**TINY_LTS, "recipe": "original", "networks": "compact"}
+    settings |= small | {"seq": [stand_in] * len(settings["seq"]), "max_steps": 1, "extra_metrics": ()}
+    learner, losses = take_steps(program, settings)
+    assert list(losses) == list(learner.steps(learner.task))

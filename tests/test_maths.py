@@ -1,0 +1,188 @@
+"""Known answers for each equation, and each metric on a perfect and a useless input."""
+
+import math
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import linalg
+from tensorflow_probability import distributions as tfd
+
+from continual_tf import UserError, convolutions, metrics, ops
+from continual_tf.consolidation import Anchor, fisher
+from continual_tf.context import Noise
+from continual_tf.inception import Inception
+from continual_tf.pictures import latent_information
+from continual_tf.results import summarise
+from lts_tf import losses as lts
+from lts_tf.analysis import bound_terms
+from vcae_tf import losses as vcae
+
+RANDOM = np.random.RandomState(0).standard_normal((2000, 4))
+
+
+def close(actual, expected, tolerance=1e-5):
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def test_gan_losses():
+    real, fake = tf.constant([3.0, 1.0]), tf.zeros(2)
+    close([lts.critic_loss("wasserstein", real, fake), lts.generator_loss("wasserstein", real)], [-2, -2])
+    close([lts.critic_loss("logistic", fake, fake), lts.generator_loss("logistic", fake)], [math.log(4), math.log(2)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "steep", "flat"), [("height", 1, 1), ("two_sided", 25, 1), ("one_sided", 25, 0), ("r1", 18, 0)]
+)
+def test_gradient_penalties(kind, steep, flat):
+    close(lts.gradient_penalty(kind, tf.ones([2, 4, 3, 3])), steep)
+    zero = tf.Variable(tf.zeros([2, 4, 3, 3]))
+    with tf.GradientTape() as tape:
+        penalty = lts.gradient_penalty(kind, zero)
+    close(penalty, flat)
+    assert np.isfinite(tape.gradient(penalty, zero)).all()
+
+
+def test_priors_and_divergences():
+    domains, standard = tf.constant([0, 2]), tfd.Normal(tf.zeros([2, 3]), 1.0)
+    for kind, expected in {"index": [0, 6], "axis": [2, 2], "standard": [0, 0]}.items():
+        close(lts.gaussian_kl(standard, lts.domain_prior(kind, domains, 3)), expected)
+    close(lts.categorical_kl(tf.constant([[0.0, 0, 0, 0], [50, 0, 0, 0]])), [0, math.log(4)])
+
+
+def test_cross_entropies():
+    close(lts.cross_entropy("sigmoid", tf.one_hot([1], 4), tf.zeros([1, 4])), [math.log(2)])
+    close(lts.cross_entropy("softmax", tf.one_hot([1], 4), tf.zeros([1, 4])), [math.log(4)])
+
+
+def test_discrete_samples_follow_their_probabilities():
+    probabilities, noise = [0.7, 0.0, 0.3, 0.0], Noise((1, 2))
+    relaxed = lts.gumbel_softmax(tf.math.log([probabilities]), noise.uniform("u", [20_000, 4]), 0.1)
+    for drawn in (np.argmax(relaxed, 1), noise.choice("c", 20_000, probabilities)):
+        close(np.bincount(drawn, minlength=4) / 20_000, probabilities, 0.01)
+
+
+def test_likelihoods_sum_to_one():
+    levels = tf.reshape(tf.range(256.0) / 255, [256, 1, 1, 1])
+    for mean, log_scale in [(0.4, -2.0), (0.02, -6.0), (1.0, 0.5)]:
+        close(np.exp(vcae.logistic_log_likelihood(levels, mean, log_scale)).sum(), 1, 1e-4)
+    close(np.exp(vcae.bernoulli_log_likelihood(levels[::255], tf.constant(1.3))).sum(), 1)
+
+
+def test_importance_sampling_recovers_a_known_marginal():
+    # z ~ N(0, 1) and x ~ N(z, 1), so x ~ N(0, 2).
+    posterior = tfd.Normal([[0.3]], [[0.9]])
+    z = posterior.sample(100_000, seed=(0, 1))
+    weights = tfd.Normal(z[..., 0], 1.0).log_prob(1.0) + vcae.log_prior_ratio(posterior, z)
+    close(vcae.importance_estimate(weights), [tfd.Normal(0.0, 2**0.5).log_prob(1.0)], 2e-3)
+
+
+def test_classifier_uncertainty():
+    close(vcae.classifier_uncertainty(tf.one_hot([2, 2], 10), 2), 0)
+    close(vcae.classifier_uncertainty(tf.fill([2, 10], 0.1), 2), math.log(10))
+
+
+@pytest.mark.parametrize(("recentre", "slope"), [(False, 1 * (5 - 0) + 3 * (5 - 2)), (True, 4 * (5 - 2))])
+def test_anchor_sums_its_quadratics(recentre, slope):
+    weight = keras.Variable(np.zeros(1, np.float32))
+    anchor = Anchor({"w": weight})
+    for importance, moved_to in ((1.0, 2.0), (3.0, 5.0)):
+        anchor.add([tf.constant([importance])], recentre=recentre)
+        weight.assign([moved_to])
+    with tf.GradientTape() as tape:
+        penalty = anchor.penalty()
+    close(tape.gradient(penalty, weight.value), [slope])
+
+
+def test_fisher_squares_each_example_s_gradient():
+    weight = tf.Variable(1.0)
+    close(fisher(lambda x: weight * x, [[tf.constant(3.0)], [tf.constant(-1.0)]], [weight]), [5])
+
+
+def test_thin_convolutions_equal_the_stock_ones_to_second_order():
+    noise = Noise((0, 0))
+    x, kernel = noise.normal("x", [2, 8, 6, 3]), noise.normal("k", [4, 4, 3, 5]) / 7
+
+    def derivatives(down, up):
+        with tf.GradientTape() as outer:
+            outer.watch([x, kernel])
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                y = up(tf.tanh(down(x)))
+            slope = tf.reduce_sum(tf.square(inner.gradient(y, x)))
+        return [y, *outer.gradient(slope, [x, kernel])]
+
+    ours = derivatives(
+        lambda x: convolutions.conv(x, kernel, 2), lambda h: convolutions.conv_transpose(h, kernel, 2, (8, 6))
+    )
+    stock = derivatives(
+        lambda x: tf.nn.conv2d(x, kernel, 2, "SAME"), lambda h: tf.nn.conv2d_transpose(h, kernel, x.shape, 2)
+    )
+    for mine, theirs in zip(ours, stock, strict=True):
+        close(mine, theirs, 1e-3)
+
+
+def test_random_shift_moves_a_dot_within_its_limit():
+    images = np.zeros((200, 9, 9, 1), np.float32)
+    images[:, 4, 4] = 1
+    _, rows, columns, _ = np.nonzero(ops.random_shift(tf.constant(images), 2, Noise((0, 0))))
+    assert len(rows) == 200 and set(rows) == set(columns) == {2, 3, 4, 5, 6}
+
+
+def test_inception_score():
+    close(metrics.inception_score(np.eye(5)[np.arange(100) % 5]), 5)
+    close(metrics.inception_score(np.full((100, 5), 0.2)), 1)
+
+
+def test_frechet_distance():
+    close(metrics.frechet_distance(RANDOM, RANDOM), 0)
+    close(metrics.frechet_distance(RANDOM, RANDOM + 2), 16)
+    other = RANDOM[:500] @ RANDOM[500:504]
+    a, b = np.cov(RANDOM.T), np.cov(other.T)
+    expected = np.square(RANDOM.mean(0) - other.mean(0)).sum() + np.trace(a + b - 2 * linalg.sqrtm(a @ b).real)
+    close(metrics.frechet_distance(RANDOM, other), expected)
+
+
+def test_precision_and_recall():
+    real = RANDOM[:300]
+    assert metrics.precision_recall(real, real) == (1, 1)
+    assert metrics.precision_recall(real, real + 100) == (0, 0)
+    precision, recall = metrics.precision_recall(real, real[0] + 1e-3 * RANDOM[300:600])
+    assert precision == 1 and recall < 0.01
+
+
+def test_mutual_information_gap():
+    factors = np.random.RandomState(1).uniform(size=(5000, 3))
+    assert metrics.mutual_information_gap(factors[:, ::-1], factors) > 0.97
+    assert metrics.mutual_information_gap(np.random.RandomState(2).normal(size=(5000, 3)), factors) < 0.01
+    assert metrics.mutual_information_gap(np.tile(factors, 2), factors) == 0
+
+
+def test_inception_path_on_a_small_network(tmp_path):
+    inputs = keras.Input((12, 12, 3))
+    classifier = keras.Model(inputs, keras.layers.Dense(7, "softmax")(keras.layers.GlobalAveragePooling2D()(inputs)))
+    features, probabilities = Inception(classifier)(np.full((60, 28, 28, 1), 255, np.uint8))
+    close(features, np.ones((60, 3)))
+    close(probabilities, classifier(np.ones((60, 12, 12, 3))))
+    with pytest.raises(UserError, match="weights could not be loaded"):
+        Inception.load(str(tmp_path / "missing.h5"))
+
+
+def test_bound_terms():
+    truth = np.array([0, 0, 1, 1])
+    terms = bound_terms(truth, [np.array([1, 1, 1, 1]), np.array([0, 1, 1, 1])], [truth, truth])
+    assert terms == {"risk_test": 0.5, "risk_replay": 0, "discrepancy": 0.25, "risk_reference": 0.25}
+
+
+def test_latent_information():
+    mean, stddev = np.stack([RANDOM[:, 0], np.zeros(2000)], 1), np.tile([0.1, 1.0], (2000, 1))
+    close(latent_information(mean, stddev), [math.log(10), 0], 0.02)
+
+
+def test_summary_allows_for_the_metric_s_sign():
+    matrix = [[0.8, None, None], [0.9, 0.7, None], [0.6, 0.7, 1.0]]
+    summary = summarise("accuracy", matrix)
+    close([summary["mean"], summary["forgetting"], summary["backward_transfer"]], [2.3 / 3, 0.15, -0.1])
+    assert summarise("neg_elbo", [[10, None], [13, 20]])["forgetting"] == 3
+    assert summarise("accuracy", [[0.9, None], [None, 0.5]])["forgetting"] is None
