@@ -111,6 +111,10 @@ class RunConfig:
         fields = [f.name for f in dataclasses.fields(self) if not f.metadata["may_change"]]
         return {name: getattr(self, name) for name in fields if name != "seq"}
 
+    @property
+    def has_workers(self) -> bool:
+        return self.distribute == "workers" or (self.distribute == "auto" and bool(os.environ.get("TF_CONFIG")))
+
     def wants_labels(self) -> bool | None:
         """Whether the run must (True), may (None) or does not (False) learn classes."""
         return False

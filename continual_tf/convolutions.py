@@ -3,7 +3,7 @@
 oneDNN's transposed convolution wastes most of each vector when it has only an image's few output
 channels. The same sums as an ordinary convolution, with a channel for each of the four sub-pixels,
 take less than half the time. The two directions are each other's gradient, so both use that form, to
-any order.
+any order. Outside `training` there are no custom gradients, which a SavedModel would have to carry.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,18 +17,18 @@ THIN = 6  # Channels.
 _WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]]
 
 
-def conv(x: tf.Tensor, kernel: tf.Tensor, strides: int | Sequence[int], padding: str = "same") -> tf.Tensor:
-    if _is_thin_halving(kernel, strides, x.shape[1:3], padding):
+def conv(x: tf.Tensor, kernel: tf.Tensor, strides: int | Sequence[int], padding: str, training: bool) -> tf.Tensor:
+    if training and _is_thin_halving(kernel, strides, x.shape[1:3], padding):
         return _halve(x, kernel)
     return tf.nn.conv2d(x, kernel, strides, padding.upper())
 
 
 def conv_transpose(
-    x: tf.Tensor, kernel: tf.Tensor, strides: int | Sequence[int], size: Sequence[int], padding: str = "same"
+    x: tf.Tensor, kernel: tf.Tensor, strides: int | Sequence[int], size: Sequence[int], padding: str, training: bool
 ) -> tf.Tensor:
     """The adjoint of a convolution from `size`; the kernel is [h, w, out, in]."""
     if _is_thin_halving(kernel, strides, size, padding):
-        return _double(x, kernel)
+        return _double(x, kernel) if training else _by_subpixels(x, kernel)
     if strides == 1 and padding == "same" and kernel.shape[0] % 2 and kernel.shape[2] <= THIN:
         return tf.nn.conv2d(x, tf.transpose(kernel[::-1, ::-1], [0, 1, 3, 2]), 1, "SAME")
     return tf.nn.conv2d_transpose(x, kernel, [shape_of(x)[0], *size, kernel.shape[2]], strides, padding.upper())
@@ -55,11 +55,14 @@ def _halve(x: tf.Tensor, kernel: tf.Tensor) -> _WithGradient:
 
 @tf.custom_gradient
 def _double(x: tf.Tensor, kernel: tf.Tensor) -> _WithGradient:
+    return _by_subpixels(x, kernel), lambda dy: (_halve(dy, kernel), _kernel_gradient(dy, x, kernel))
+
+
+def _by_subpixels(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     _, height, width, inputs = x.shape
     outputs = kernel.shape[2]
     taps = tf.reshape(tf.pad(kernel, [[1, 1], [1, 1], [0, 0], [0, 0]]), [3, 2, 3, 2, outputs * inputs])
     taps = tf.transpose(tf.reverse(taps, [0, 2]), [0, 2, 1, 3, 4])
     taps = tf.transpose(tf.reshape(taps, [3, 3, 4 * outputs, inputs]), [0, 1, 3, 2])
     subpixels = tf.reshape(tf.nn.conv2d(x, taps, 1, "SAME"), [-1, width, 2, 2 * outputs])
-    y = tf.reshape(tf.transpose(subpixels, [0, 2, 1, 3]), [-1, 2 * height, 2 * width, outputs])
-    return y, lambda dy: (_halve(dy, kernel), _kernel_gradient(dy, x, kernel))
+    return tf.reshape(tf.transpose(subpixels, [0, 2, 1, 3]), [-1, 2 * height, 2 * width, outputs])

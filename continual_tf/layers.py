@@ -91,7 +91,7 @@ class Block(keras.layers.Layer):
         return (input_shape[0], side, side, self.width)
 
     def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
-        x = self._linear(x)
+        x = self._linear(x, context.stochastic)
         # A norm over the same channels cancels the bias exactly, so it is neither added nor trained.
         if self.use_bias and (not self.norm or (self.reshape and self.reshape[-1] != self.width)):
             x = tf.nn.bias_add(x, tf.cast(self.bias, x.dtype))
@@ -111,14 +111,14 @@ class Block(keras.layers.Layer):
             x *= tf.cast(kept, x.dtype) / (1 - self.dropout)
         return x
 
-    def _linear(self, x: tf.Tensor) -> tf.Tensor:
+    def _linear(self, x: tf.Tensor, training: bool) -> tf.Tensor:
         kernel = tf.cast(tf.concat(list(self.kernels), 0), x.dtype)
         if self.kind == "dense":
             return tf.reshape(x, [-1, kernel.shape[0]]) @ kernel
         if self.kind == "conv":
-            return conv(x, kernel, self.stride)
+            return conv(x, kernel, self.stride, "same", training)
         x = tf.reshape(x, [-1, *self.grid]) if self.grid else x
-        return conv_transpose(x, kernel, self.stride, self.compute_output_shape(x.shape)[1:3])
+        return conv_transpose(x, kernel, self.stride, self.compute_output_shape(x.shape)[1:3], "same", training)
 
     def _normalise(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         epsilon = 1e-5 if self.norm == "full" else 1e-3

@@ -1,6 +1,7 @@
 """Where and how steps run: the devices, XLA, precision, and the number of steps in a call."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,7 +21,7 @@ STATISTICS_RATE = 0.1  # Batch norm's momentum is 0.9.
 class Runtime:
     def __init__(self, config: RunConfig) -> None:
         gpus = tf.config.list_physical_devices("GPU")
-        self.strategy = _strategy(config.distribute, len(gpus))
+        self.strategy = _strategy("workers" if config.has_workers else config.distribute, len(gpus))
         count = self.strategy.num_replicas_in_sync if self.strategy else 1
         if config.batch_size % count:
             raise UserError(f"--batch_size={config.batch_size} cannot be divided among {count} devices.")
@@ -104,8 +105,9 @@ def _own_rows(value: tf.Tensor) -> tf.Tensor:
     return shards[tf.distribute.get_replica_context().replica_id_in_sync_group]
 
 
+@functools.cache  # A second strategy in a process would reuse the first one's collective keys.
 def _strategy(choice: str, gpus: int) -> tf.distribute.Strategy | None:
-    if choice == "workers" or (choice == "auto" and os.environ.get("TF_CONFIG")):
+    if choice == "workers":
         return tf.distribute.MultiWorkerMirroredStrategy()
     if choice == "mirrored" or (choice == "auto" and gpus > 1):
         return tf.distribute.MirroredStrategy(tf.config.list_logical_devices("GPU" if gpus else "CPU"))

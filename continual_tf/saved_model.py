@@ -35,9 +35,7 @@ def write(learner: Learner, target: Path, step: int) -> Path:
         shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as scratch:
         new = Path(scratch, "new")
-        tf.saved_model.save(
-            module, str(new), functions, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        )
+        tf.saved_model.save(module, str(new), functions)
         (new / _ABOUT).parent.mkdir()
         write_json(new / _ABOUT, about)
         if target.exists():

@@ -57,14 +57,15 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
         existed = folder.config.exists()
         if chief and existed:
             stack.enter_context(folder.lock())
+        if config.has_workers:  # They must connect before TensorFlow does anything else, such as reading TFDS.
+            _runtime(config)
         checkpoint, tasks = _open(program, config, folder)
         learner = program.learner(config, tasks.layout)
 
         from continual_tf.loop import Loop, training_data
         from continual_tf.recorder import Recorder
-        from continual_tf.runtime import Runtime
 
-        runtime = Runtime(config)
+        runtime = _runtime(config)
         progress = checkpoint.progress if checkpoint else Progress(Results(learner.metric))
         unfinished = progress.finished < len(tasks.layout.tasks)
         if unfinished:
@@ -95,6 +96,13 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
         if chief:
             _finish(program, learner, tasks, runtime, progress, folder)
         runtime.barrier()
+
+
+def _runtime(config: RunConfig) -> "Runtime":
+    load_tensorflow()
+    from continual_tf.runtime import Runtime
+
+    return Runtime(config)
 
 
 def _open(program: Program, config: RunConfig, folder: RunFolder) -> tuple[Checkpoint | None, Tasks]:
@@ -173,9 +181,8 @@ def dry_run(program: Program, config: RunConfig) -> str:
     plan = [program.learner(config, layout).steps(task) for task in range(len(layout.tasks))]
 
     from continual_tf.loop import training_data
-    from continual_tf.runtime import Runtime
 
-    runtime = Runtime(config)
+    runtime = _runtime(config)
     trial = 4 * runtime.steps_per_call
     learner = program.learner(dataclasses.replace(config, max_steps=trial), layout)
     usable = [task for task, train in enumerate(tasks.train) if train is not None]

@@ -40,7 +40,7 @@ class LtsConfig(RunConfig):
         choices=("height", "two_sided", "one_sided", "r1"),
     )
     penalty_weight: float = setting(10.0, "λ of the penalty (γ of r1).")
-    penalty_stride: int = setting(1, "The penalty sees every n-th image of a batch.", low=1)
+    penalty_stride: int = setting(1, "The penalty sees one in this many of a batch's images.", low=1)
     class_condition: bool = setting(False, "The teacher is told the class as well as the task.")
     projection: bool = setting(False, "The critic sees the condition, which makes the generator obey it.")
     averaging: float = setting(0.0, "Decay of the generator's moving average; 0: none.", high=0.9999)
@@ -85,7 +85,7 @@ class LtsConfig(RunConfig):
     posterior_consistency: float = setting(0.0, "Holds q(z|x) on replay to the previous student's, as LGM does.")
     components: int = setting(10, "curl: mixture components added for each task.", low=1, high=100)
     shift: int = setting(0, "The class encoder trains on images moved by up to this many pixels.", high=16)
-    vae_stride: int = setting(1, "With labels, the VAE learns from every n-th image of a batch.", low=1)
+    vae_stride: int = setting(1, "With labels, the VAE learns from one in this many images.", low=1)
     student_rate: float = setting(2e-4, "Adam's peak rate for the student.")
     class_rate: float | None = setting(None, "The same for the class encoder. Default: --student_rate.")
     student_beta1: float = setting(0.5, "Adam's β₁ for the student.", high=0.9999)

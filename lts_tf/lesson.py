@@ -10,11 +10,10 @@ class Lesson(NamedTuple):
     tasks: tf.Tensor
     targets: tf.Tensor  # Class probabilities; all 0 for an image without a label.
 
-    def every(self, stride: int) -> "Lesson":
-        return Lesson(*(part[::stride] for part in self))
-
     def joined(self, other: "Lesson") -> "Lesson":
-        return Lesson(*(tf.concat(pair, 0) for pair in zip(self, other, strict=True)))
+        """Row by row in turn, so that a batch divided among devices keeps the order that it has on one."""
+        pairs = zip(self, other, strict=True)
+        return Lesson(*(tf.reshape(tf.stack(pair, 1), [-1, *pair[0].shape[1:]]) for pair in pairs))
 
     @property
     def labelled(self) -> tf.Tensor:
@@ -23,3 +22,8 @@ class Lesson(NamedTuple):
     @property
     def labels(self) -> tf.Tensor:
         return tf.argmax(self.targets, 1, tf.int32)
+
+
+def thinned(rows: tf.Tensor, stride: int) -> tf.Tensor:
+    """Every n-th pair of rows, which keeps new and replayed images in balance."""
+    return rows if stride == 1 else tf.gather(rows, [row for row in range(rows.shape[0]) if row // 2 % stride == 0])

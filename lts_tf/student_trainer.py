@@ -12,7 +12,7 @@ from continual_tf.learner import Tensors
 from continual_tf.optimizers import Adam, schedule_factor
 from lts_tf import losses
 from lts_tf.families import mlp
-from lts_tf.lesson import Lesson
+from lts_tf.lesson import Lesson, thinned
 from lts_tf.student import Student
 
 CONFIDENT = 0.95
@@ -58,7 +58,8 @@ class StudentTrainer:
         class_logits = None
         if student.classes:
             class_logits, logged["class"] = self._learn_classes(lesson, context)
-            lesson, class_logits = lesson.every(config.vae_stride), class_logits[:: config.vae_stride]
+            lesson = Lesson(*(thinned(part, config.vae_stride) for part in lesson))
+            class_logits = thinned(class_logits, config.vae_stride)
         with tf.GradientTape() as tape:
             posterior, z = student.sample_z(lesson.x, context)
         domain_logits, logged["domain"] = self._learn_domains(lesson, tf.stop_gradient(z), context)

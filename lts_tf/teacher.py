@@ -11,6 +11,7 @@ from lts_tf import losses
 from lts_tf.conditions import Conditions, past_tasks
 from lts_tf.config import LtsConfig
 from lts_tf.families import Family, Shape
+from lts_tf.lesson import thinned
 from lts_tf.networks import Critic, Generator
 
 FISHER_SAMPLES = 200
@@ -85,7 +86,7 @@ class Teacher:
             scores = [critic.score(x, conditions, context) for x in (real, fake)]
         else:
             scores = tf.split(critic.score(tf.concat([real, fake], 0), tf.tile(conditions, [2]), context), 2)
-        at, other, conditions = (each[:: config.penalty_stride] for each in (real, fake, conditions))
+        at, other, conditions = (thinned(each, config.penalty_stride) for each in (real, fake, conditions))
         if config.penalty != "r1":
             shared = config.penalty == "height"
             share = context.noise.uniform("epsilon", [] if shared else [at.shape[0], 1, 1, 1], shared=shared)

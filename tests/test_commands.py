@@ -33,7 +33,7 @@ HOSTILE = "=1+2 <img src=x> $a_b^$ & 50%"
         ("--beta1=nan", "at least 0"),
         ("--seq=", "one or more tasks"),
         ("--seq=digits,,glyphs", "single commas"),
-        ("--seq=digits glyphs", "Unexpected argument"),
+        ("train --seq=digits glyphs", "Unexpected argument"),
         ("--seeds=0,0", "different whole numbers"),
         ("--classifier=p,3", "channel counts"),
         ("--flagfile=nowhere", "does not exist"),
@@ -54,7 +54,8 @@ def test_mistakes_end_before_anything_is_written(arguments, message, tmp_path, m
 
 @pytest.mark.parametrize("program", ["lts", "vcae"])
 def test_help_and_the_list_of_experiments_do_not_import_tensorflow(program):
-    code = f"import sys; from {program}_tf.cli import main; main(['-h']); main(['--experiment=list']); print(list(sys.modules))"
+    code = f"import sys; from {program}_tf.cli import main; main(['-h']); main(['--experiment=list']);"
+    code += "print(list(sys.modules))"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
     assert "--classes_per_task" in output and "Cost:" in output
     assert "'tensorflow'" not in output

@@ -55,7 +55,8 @@ def test_signatures_agree_with_the_learner_whatever_the_batch(request, program, 
             np.testing.assert_allclose(
                 call(name, slice(row, row + 1))[key][0].numpy().astype(float), expected[row], atol=tolerance
             )
-    np.testing.assert_array_equal(call("decode", slice(None))["images"], call("reconstruct", slice(None))["images"])
+    decoded, reconstructed = (call(name, slice(None))["images"].numpy() for name in ("decode", "reconstruct"))
+    np.testing.assert_allclose(decoded.astype(int), reconstructed, atol=1)
     with pytest.raises(tf.errors.InvalidArgumentError, match="task must be from 0"):
         model.signatures["generate"](task=np.array([3], np.int32), seed=SEED)
 

@@ -114,7 +114,8 @@ def test_thin_convolutions_equal_the_stock_ones_to_second_order():
         return [y, *outer.gradient(slope, [x, kernel])]
 
     ours = derivatives(
-        lambda x: convolutions.conv(x, kernel, 2), lambda h: convolutions.conv_transpose(h, kernel, 2, (8, 6))
+        lambda x: convolutions.conv(x, kernel, 2, "same", True),
+        lambda h: convolutions.conv_transpose(h, kernel, 2, (8, 6), "same", True),
     )
     stock = derivatives(
         lambda x: tf.nn.conv2d(x, kernel, 2, "SAME"), lambda h: tf.nn.conv2d_transpose(h, kernel, x.shape, 2)

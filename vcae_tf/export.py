@@ -13,26 +13,31 @@ from vcae_tf.vae import Vae
 
 
 def signatures(vaes: Sequence[Vae], images: tf.TensorSpec, latents: int, samples: int) -> dict[str, Signature]:
-    def by_task(function: Callable[[Vae, tf.Tensor], tf.Tensor], rows: tf.Tensor, task: tf.Tensor) -> tf.Tensor:
+    def by_task(
+        function: Callable[[Vae, tf.Tensor], tf.Tensor], rows: tf.Tensor, task: tf.Tensor, shape: Sequence[int]
+    ) -> tf.Tensor:
+        """Sends each row through its task's VAE; `shape` is that of one row's result."""
+
+        def unless_empty(vae: Vae, group: tf.Tensor) -> tf.Tensor:
+            return tf.cond(tf.size(group) > 0, lambda: function(vae, group), lambda: tf.zeros([0, *shape]))
+
         task = checked_tasks(task, len(vaes))
         places = tf.dynamic_partition(tf.range(tf.size(task)), task, len(vaes))
-        groups = tf.dynamic_partition(rows, task, len(vaes))
-        used = [i for i in range(len(vaes)) if not tf.executing_eagerly() or len(groups[i])] or [0]
-        return tf.dynamic_stitch([places[i] for i in used], [function(vaes[i], groups[i]) for i in used])
+        return tf.dynamic_stitch(places, list(map(unless_empty, vaes, tf.dynamic_partition(rows, task, len(vaes)))))
 
     def encode(inputs: Tensors) -> Tensors:
-        both = by_task(lambda vae, x: vae.encoder(x), ops.to_float(inputs["images"]), inputs["task"])
+        both = by_task(lambda vae, x: vae.encoder(x), ops.to_float(inputs["images"]), inputs["task"], [2 * latents])
         return {"mean": both[:, :latents], "stddev": tf.exp(both[:, latents:])}
 
     def decode(inputs: Tensors) -> Tensors:
-        return {"images": ops.to_uint8(by_task(Vae.decode, inputs["z"], inputs["task"]))}
+        return {"images": ops.to_uint8(by_task(Vae.decode, inputs["z"], inputs["task"], images.shape[1:]))}
 
     def reconstruct(inputs: Tensors) -> Tensors:
         return decode({**inputs, "z": encode(inputs)["mean"]})
 
     def log_likelihood(inputs: Tensors) -> Tensors:
         estimate = functools.partial(Vae.log_marginal, noise=Noise(inputs["seed"]), samples=samples, per_image=False)
-        return {"log_likelihood": by_task(estimate, ops.to_float(inputs["images"]), inputs["task"])}
+        return {"log_likelihood": by_task(estimate, ops.to_float(inputs["images"]), inputs["task"], [])}
 
     def generate(inputs: Tensors) -> Tensors:
         return decode({**inputs, "z": Noise(inputs["seed"]).normal("z", [tf.size(inputs["task"]), latents])})

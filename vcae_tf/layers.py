@@ -54,7 +54,7 @@ class BayesianLayer(keras.layers.Layer, abc.ABC):
         """Of the kernel and the bias."""
 
     @abc.abstractmethod
-    def _linear(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor: ...
+    def _linear(self, x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor: ...
 
     def build(self, input_shape: Sequence[Any]) -> None:
         shapes = dict(zip(("kernel", "bias"), self._shapes(input_shape[-1]), strict=True))
@@ -99,11 +99,11 @@ class BayesianLayer(keras.layers.Layer, abc.ABC):
         if self.kl_weight:
             self.add_loss(self.kl_weight * self.kl_divergence())
         if not training:
-            return self.activation(self._affine(x, *self.means))
+            return self.activation(self._affine(x, self.means[0], self.means[1], training=False))
         return self.activation(self._sampled(x, noise or Noise(self.seed_generator.next())))
 
-    def _affine(self, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(self._linear(x, tf.cast(kernel, x.dtype)), tf.cast(bias, x.dtype))
+    def _affine(self, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, training: bool = True) -> tf.Tensor:
+        return tf.nn.bias_add(self._linear(x, tf.cast(kernel, x.dtype), training), tf.cast(bias, x.dtype))
 
     def _sampled(self, x: tf.Tensor, noise: Noise) -> tf.Tensor:
         parts = zip(("kernel", "bias"), self.posterior(), strict=True)
@@ -138,7 +138,7 @@ class BayesianDense(BayesianLayer):
     def _shapes(self, inputs: int) -> tuple[tuple[int, ...], tuple[int]]:
         return (inputs, self.units), (self.units,)
 
-    def _linear(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    def _linear(self, x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
         return x @ kernel
 
     def _sampled(self, x: tf.Tensor, noise: Noise) -> tf.Tensor:
@@ -189,8 +189,8 @@ class BayesianConv2D(_BayesianConvolution):
     def _shapes(self, inputs: int) -> tuple[tuple[int, ...], tuple[int]]:
         return (*self.kernel_size, inputs, self.filters), (self.filters,)
 
-    def _linear(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return conv(x, kernel, self.strides, self.padding)
+    def _linear(self, x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
+        return conv(x, kernel, self.strides, self.padding, training)
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         axes = zip(input_shape[1:3], self.kernel_size, self.strides, strict=True)
@@ -213,8 +213,8 @@ class BayesianConv2DTranspose(_BayesianConvolution):
     def _shapes(self, inputs: int) -> tuple[tuple[int, ...], tuple[int]]:
         return (*self.kernel_size, self.filters, inputs), (self.filters,)
 
-    def _linear(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return conv_transpose(x, kernel, self.strides, self.compute_output_shape(x.shape)[1:3], self.padding)
+    def _linear(self, x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
+        return conv_transpose(x, kernel, self.strides, self.compute_output_shape(x.shape)[1:3], self.padding, training)
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         axes = zip(input_shape[1:3], self.kernel_size, self.strides, strict=True)
