@@ -83,7 +83,11 @@ class RunConfig:
     )
     xla: bool | None = setting(None, "Compiles steps with XLA. Default: on one GPU only.", may_change=True)
     steps_per_call: int | None = setting(
-        None, "Steps in one compiled call. Default: 50 on one GPU, else 1.", low=1, high=1000, may_change=True
+        None,
+        "Steps in one compiled call. Default: 50 on one GPU, 10 for small networks on a CPU, else 1.",
+        low=1,
+        high=1000,
+        may_change=True,
     )
     distribute: str = setting(
         "auto",
@@ -114,6 +118,11 @@ class RunConfig:
     @property
     def has_workers(self) -> bool:
         return self.distribute == "workers" or (self.distribute == "auto" and bool(os.environ.get("TF_CONFIG")))
+
+    @property
+    def has_short_steps(self) -> bool:
+        """Whether a step on a CPU takes milliseconds, so that the cost of a call matters."""
+        return True
 
     def wants_labels(self) -> bool | None:
         """Whether the run must (True), may (None) or does not (False) learn classes."""

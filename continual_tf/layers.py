@@ -112,9 +112,9 @@ class Block(keras.layers.Layer):
         return x
 
     def _linear(self, x: tf.Tensor, training: bool) -> tf.Tensor:
-        kernel = tf.cast(tf.concat(list(self.kernels), 0), x.dtype)
+        kernel = tf.cast(tf.concat(list(self.kernels), 0) if self.parts else self.kernels[0], x.dtype)
         if self.kind == "dense":
-            return tf.reshape(x, [-1, kernel.shape[0]]) @ kernel
+            return ops.matmul(tf.reshape(x, [-1, kernel.shape[0]]), kernel)
         if self.kind == "conv":
             return conv(x, kernel, self.stride, "same", training)
         x = tf.reshape(x, [-1, *self.grid]) if self.grid else x

@@ -29,7 +29,9 @@ class Runtime:
             raise UserError("--xla and --steps_per_call need a single device; add --distribute=off.")
         one_gpu = bool(gpus) and not self.strategy
         self.xla = one_gpu if config.xla is None else config.xla
-        self.steps_per_call = config.steps_per_call or (50 if one_gpu else 1)
+        self.steps_per_call = config.steps_per_call or (
+            50 if one_gpu else 10 if config.has_short_steps and not (self.strategy or self.xla) else 1
+        )
         self.dtype = config.precision
         if self.dtype == "auto":
             self.dtype = "bfloat16" if _has_bfloat16(gpus) else "float32"

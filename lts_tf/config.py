@@ -126,6 +126,10 @@ class LtsConfig(RunConfig):
     def semi_supervised(self) -> bool:
         return self.mode == "semi-supervised" or bool(self.labels_per_task)
 
+    @property
+    def has_short_steps(self) -> bool:
+        return self.networks == "compact" and self.batch_size * self.teacher_width <= 2048
+
     def wants_labels(self) -> bool | None:
         return self.semi_supervised or {"supervised": True, "unsupervised": False}.get(self.mode)
 

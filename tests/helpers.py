@@ -23,6 +23,7 @@ TINY_LTS = {
     "latents": 4,
     "classifier": "4,p,8",
     "max_steps": 3,
+    "steps_per_call": 1,
 }
 TINY_VCAE = {
     "batch_size": 16,
@@ -31,6 +32,7 @@ TINY_VCAE = {
     "hidden_units": 8,
     "likelihood_samples": 4,
     "max_steps": 3,
+    "steps_per_call": 1,
 }
 
 

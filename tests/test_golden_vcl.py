@@ -49,7 +49,7 @@ def losses_of(learner):
     bound, kl = vae.bound(X, CONTEXT, draws=2)
     posterior = vae.encoder.posterior(X)
     z = posterior.loc + posterior.scale * golden.normal("ll_noise", (5, 50, 50)).astype(np.float32)
-    likelihood = losses.importance_estimate(vae.log_likelihood(X, z) + losses.log_prior_ratio(posterior, z))
+    likelihood = losses.importance_estimate(vae.log_likelihood(X, z) + losses.log_prior_ratio(vae.prior, posterior, z))
     posteriors = [q for layer in vae.shared.bayesian_layers() for q in layer.posterior()]
     return {
         "bound": tf.reduce_mean(bound),

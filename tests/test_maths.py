@@ -18,6 +18,7 @@ from continual_tf.results import summarise
 from lts_tf import losses as lts
 from lts_tf.analysis import bound_terms
 from vcae_tf import losses as vcae
+from vcae_tf.priors import Prior
 
 RANDOM = np.random.RandomState(0).standard_normal((2000, 4))
 
@@ -74,8 +75,20 @@ def test_importance_sampling_recovers_a_known_marginal():
     # z ~ N(0, 1) and x ~ N(z, 1), so x ~ N(0, 2).
     posterior = tfd.Normal([[0.3]], [[0.9]])
     z = posterior.sample(100_000, seed=(0, 1))
-    weights = tfd.Normal(z[..., 0], 1.0).log_prob(1.0) + vcae.log_prior_ratio(posterior, z)
+    weights = tfd.Normal(z[..., 0], 1.0).log_prob(1.0) + vcae.log_prior_ratio(Prior(1, 0), posterior, z)
     close(vcae.importance_estimate(weights), [tfd.Normal(0.0, 2**0.5).log_prob(1.0)], 2e-3)
+
+
+def test_a_flow_prior_is_a_density_that_its_samples_follow():
+    keras.utils.set_random_seed(0)
+    prior = Prior(2, depth=3)
+    for weight in prior.named("").values():
+        weight.assign(keras.random.normal(weight.shape, stddev=0.1))
+    axis = np.linspace(-12, 12, 241, dtype=np.float32)
+    grid = np.stack(np.meshgrid(axis, axis), -1)
+    mass = np.exp(prior.log_prob(grid)) * 0.1**2
+    close(mass.sum(), 1, 5e-3)
+    close(np.mean(prior.from_normal(Noise((0, 0)).normal("z", [50_000, 2])), 0), np.tensordot(mass, grid), 0.03)
 
 
 def test_classifier_uncertainty():

@@ -10,7 +10,7 @@ from continual_tf.program import Method, Program
 @dataclass(frozen=True, kw_only=True)
 class VcaeConfig(RunConfig):
     networks: str = setting("conv", "conv: VCAE's. mlp: VCL's.", choices=("conv", "mlp"))
-    latents: int | None = setting(None, "Size of z. Default: 16 for conv, 50 for mlp.", low=1, high=1024)
+    latents: int | None = setting(None, "Size of z. Default: 16 for conv, 50 for mlp.", low=2, high=1024)
     width: int = setting(16, "Channels of the outermost convolutions.", low=1, high=512)
     hidden_units: int = setting(500, "Of each of the mlp's layers.", low=1, high=8192)
     depth: int = setting(0, "Extra 3×3 convolutions in each encoder and head.", high=8)
@@ -24,6 +24,7 @@ class VcaeConfig(RunConfig):
     )
     encoder_initializer: str = setting("normal", "normal has σ = 0.02.", choices=("normal", "xavier"))
     warm_start: bool = setting(False, "Starts each task's encoder and head from the previous task's.")
+    prior_flow: int = setting(0, "Couplings in each task's learnt prior; 0: N(0, I).", high=32)
     likelihood: str = setting(
         "auto",
         "auto: bernoulli for grey images, discretised logistic for colour.",
@@ -33,6 +34,7 @@ class VcaeConfig(RunConfig):
     learning_rate: float = setting(1e-3, "Adam's peak rate.")
     schedule: str = setting("constant", "Of the rate within a task.", choices=SCHEDULES)
     weight_decay: float = setting(0.0, "Decoupled decay of the encoder's and the head's kernels.")
+    shift: int = setting(0, "Moves training images by up to this many pixels, early in each task.", high=16)
     min_steps: int = setting(0, "Fewest steps on a task, however small its set.")
     draws: int = setting(1, "Samples of z and of the weights in a step (VCL's K).", low=1, high=1000)
     importance_weighted: bool = setting(False, "Combines the draws as IWAE does, under one draw of the weights.")

@@ -40,7 +40,8 @@ def signatures(vaes: Sequence[Vae], images: tf.TensorSpec, latents: int, samples
         return {"log_likelihood": by_task(estimate, ops.to_float(inputs["images"]), inputs["task"], [])}
 
     def generate(inputs: Tensors) -> Tensors:
-        return decode({**inputs, "z": Noise(inputs["seed"]).normal("z", [tf.size(inputs["task"]), latents])})
+        normal = Noise(inputs["seed"]).normal("z", [tf.size(inputs["task"]), latents])
+        return {"images": ops.to_uint8(by_task(Vae.generate, normal, inputs["task"], images.shape[1:]))}
 
     return {
         "reconstruct": Signature(reconstruct, {"images": images, "task": TASK_SPEC}),

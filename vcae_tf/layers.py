@@ -139,7 +139,7 @@ class BayesianDense(BayesianLayer):
         return (inputs, self.units), (self.units,)
 
     def _linear(self, x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
-        return x @ kernel
+        return ops.matmul(x, kernel)
 
     def _sampled(self, x: tf.Tensor, noise: Noise) -> tf.Tensor:
         if not self.local_reparameterisation:

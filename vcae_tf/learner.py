@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -19,6 +18,7 @@ from continual_tf.probe import Probe
 from vcae_tf import export, losses
 from vcae_tf.config import VcaeConfig
 from vcae_tf.networks import Networks
+from vcae_tf.priors import Prior
 from vcae_tf.vae import Vae
 
 THOROUGH_SAMPLES = 5000
@@ -43,8 +43,9 @@ class VaeLearner(Learner[VcaeConfig]):
             self.shared = networks.shared()
             self.build_penalty()
         while len(self.vaes) <= self.task:
-            self.vaes.append(Vae(networks.encoder(), networks.head(), self.shared, networks.logistic))
-        self.own_adam = Adam(self._own_weights(self.task), decay=self.config.weight_decay)
+            prior = Prior(networks.latents, self.config.prior_flow)
+            self.vaes.append(Vae(networks.encoder(), networks.head(), prior, self.shared, networks.logistic))
+        self.own_adam = Adam(self.vaes[-1].own_weights(self.task), decay=self.config.weight_decay)
         self.shared_adam = Adam(self.shared.named("shared"))
 
     def build_penalty(self) -> None:
@@ -54,21 +55,19 @@ class VaeLearner(Learner[VcaeConfig]):
         """Added to the mean negative bound."""
         return tf.zeros([])
 
-    def _own_weights(self, task: int) -> dict[str, keras.Variable]:
-        return self.vaes[task].encoder.named(f"encoder{task}") | self.vaes[task].head.named(f"head{task}")
-
     def variables(self) -> dict[str, ops.Variable]:
         state = self.shared.named("shared") | self.own_adam.named("own_adam") | self.shared_adam.named("shared_adam")
         for task in range(self.task + 1):
-            state |= self._own_weights(task)
+            state |= self.vaes[task].own_weights(task)
         return state
 
     def parameter_counts(self) -> dict[str, int]:
+        flows = [coupling.parameter_count() for vae in self.vaes for coupling in vae.prior.couplings]
         return {
             "encoders": sum(vae.encoder.parameter_count() for vae in self.vaes),
             "heads": sum(vae.head.parameter_count() for vae in self.vaes),
             "shared": self.shared.parameter_count(),
-        }
+        } | ({"priors": sum(flows)} if flows else {})
 
     @property
     def train_size(self) -> int:
@@ -88,10 +87,13 @@ class VaeLearner(Learner[VcaeConfig]):
         yield Phase("vae", Batches(train, self.config.batch_size, self.seed("batches")), self.step, watched=False)
 
     def step(self, batch: Tensors, context: Context) -> Tensors:
-        config = self.config
+        config, x = self.config, ops.to_float(batch["images"])
+        if config.shift:  # Fewer images move as the task goes on, and none in its last third.
+            moved = context.noise.uniform("moved", [x.shape[0], 1, 1, 1]) > 1.5 * context.progress
+            x = tf.where(moved, ops.random_shift(x, config.shift, context.noise), x)
         with tf.GradientTape() as tape:
             bound, kl = self.vaes[self.task].bound(
-                ops.to_float(batch["images"]),
+                x,
                 context,
                 config.draws,
                 together=self.networks.local_noise or not self.bayesian,
@@ -138,7 +140,7 @@ class VaeLearner(Learner[VcaeConfig]):
         """How unsure a classifier of the tasks is about 1,000 samples, 100 for each draw of the weights."""
         self._probe = self._probe or Probe.of_tasks(tests, self.config.capped(PROBE_STEPS))
         contexts = [Context(Noise((self.config.seed, draw)), stochastic=True) for draw in range(self.config.capped(10))]
-        samples = [self.vaes[task].decode(c.noise.normal("z", [100, self.networks.latents]), c) for c in contexts]
+        samples = [self.vaes[task].generate(c.noise.normal("z", [100, self.networks.latents]), c) for c in contexts]
         _, probabilities = self._probe(np.concatenate([ops.to_uint8(x) for x in samples]))
         return float(losses.classifier_uncertainty(probabilities, task))
 

@@ -3,6 +3,8 @@
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
+from vcae_tf.priors import Prior
+
 _IMAGE_AXES = (-3, -2, -1)
 
 
@@ -30,9 +32,9 @@ def latent_kl(posterior: tfd.Normal) -> tf.Tensor:
     return tf.reduce_sum(tfd.kl_divergence(posterior, tfd.Normal(0.0, 1.0)), -1)
 
 
-def log_prior_ratio(posterior: tfd.Normal, z: tf.Tensor) -> tf.Tensor:
+def log_prior_ratio(prior: Prior, posterior: tfd.Normal, z: tf.Tensor) -> tf.Tensor:
     """log p(z) − log q(z|x) (VCAE, Eq. 6)."""
-    return tf.reduce_sum(tfd.Normal(0.0, 1.0).log_prob(z) - posterior.log_prob(z), -1)
+    return prior.log_prob(z) - tf.reduce_sum(posterior.log_prob(z), -1)
 
 
 def importance_estimate(log_weights: tf.Tensor) -> tf.Tensor:

@@ -1,12 +1,14 @@
-"""One task's VAE: its own encoder and head, and the shared decoder."""
+"""One task's VAE: its own encoder, head and prior, and the shared decoder."""
 
 from dataclasses import dataclass
 
+import keras
 import tensorflow as tf
 
 from continual_tf.context import INFERENCE, Context, Noise
 from vcae_tf import losses
 from vcae_tf.networks import Decoder, Encoder
+from vcae_tf.priors import Prior
 
 SAMPLES_AT_ONCE = 10  # Importance samples of each image that are decoded together.
 
@@ -15,8 +17,12 @@ SAMPLES_AT_ONCE = 10  # Importance samples of each image that are decoded togeth
 class Vae:
     encoder: Encoder
     head: Decoder
+    prior: Prior
     shared: Decoder
     logistic: bool
+
+    def own_weights(self, task: int) -> dict[str, keras.Variable]:
+        return self.encoder.named(f"encoder{task}") | self.head.named(f"head{task}") | self.prior.named(f"prior{task}")
 
     def outputs(self, z: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
         return self.shared(self.head(z, context=context.fork("head")), context=context.fork("shared"))
@@ -57,10 +63,16 @@ class Vae:
             fit = self.log_likelihood(x, z, context)
         else:
             fit = tf.concat([self.log_likelihood(x, z[k : k + 1], context.fork(f"draw{k}")) for k in range(draws)], 0)
-        kl = losses.latent_kl(posterior)
-        if weighted:
-            return losses.importance_estimate(fit + losses.log_prior_ratio(posterior, z)), kl
-        return tf.reduce_mean(fit, 0) - kl, kl
+        if not (weighted or self.prior.couplings):
+            kl = losses.latent_kl(posterior)
+            return tf.reduce_mean(fit, 0) - kl, kl
+        ratio = losses.log_prior_ratio(self.prior, posterior, z)
+        bound = losses.importance_estimate(fit + ratio) if weighted else tf.reduce_mean(fit + ratio, 0)
+        return bound, -tf.reduce_mean(ratio, 0)
+
+    def generate(self, normal: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+        """Images from samples of N(0, I)."""
+        return self.decode(self.prior.from_normal(normal), context)
 
     def log_marginal(self, x: tf.Tensor, noise: Noise, samples: int, per_image: bool = True) -> tf.Tensor:
         """log p(x) by importance sampling with mean weights, in memory that does not depend on `samples`.
@@ -74,7 +86,7 @@ class Vae:
         def more(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             z = posterior.loc + posterior.scale * noise.at(index).normal("importance", shape, shared=True)
             z = tf.ensure_shape(z, [at_once, None, None])
-            weights = self.log_likelihood(x, z) + losses.log_prior_ratio(posterior, z)
+            weights = self.log_likelihood(x, z) + losses.log_prior_ratio(self.prior, posterior, z)
             return index + 1, tf.reshape(tf.reduce_logsumexp(tf.concat([total[None], weights], 0), 0), tf.shape(total))
 
         start = (0, tf.fill(tf.shape(x)[:1], -float("inf")))
