@@ -45,6 +45,10 @@ class VcaeConfig(RunConfig):
     strength: float = setting(1.0, "λ of ewc, si and laplace.")
     likelihood_samples: int = setting(100, "Importance samples behind log_likelihood.", low=1, high=5000)
 
+    @property
+    def has_short_steps(self) -> bool:
+        return self.networks == "conv"
+
 
 _ORIGINAL: dict[str, Any] = {"classes_per_task": 1, "epochs": 20, "train_fraction": 0.9}
 _FAST = _ORIGINAL | {

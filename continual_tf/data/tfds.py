@@ -13,7 +13,7 @@ from continual_tf.startup import load_tensorflow
 
 
 @functools.cache
-def _tfds() -> Any:
+def library() -> Any:
     load_tensorflow()
     import tensorflow_datasets as tfds
 
@@ -23,7 +23,7 @@ def _tfds() -> Any:
 
 
 def catalogue() -> list[str]:
-    return list(_tfds().list_builders(with_community_datasets=False))
+    return list(library().list_builders(with_community_datasets=False))
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Tfds:
         if folder := self.prepared():
             return folder
         try:
-            builder = _tfds().builder(self.name, data_dir=self.data_dir)
+            builder = library().builder(self.name, data_dir=self.data_dir)
             self._keys(builder)
             note(f"{self.name} is not in {self.data_dir}; TFDS is downloading it.")
             builder.download_and_prepare()
@@ -70,7 +70,7 @@ class Tfds:
 
     def _keys(self, builder: Any) -> tuple[str, str | None]:
         """The names of the image feature and of the label feature."""
-        kinds, features = _tfds().features, dict(builder.info.features.items())
+        kinds, features = library().features, dict(builder.info.features.items())
         images = [key for key, feature in features.items() if isinstance(feature, kinds.Image)]
         labels = [key for key, feature in features.items() if isinstance(feature, kinds.ClassLabel)]
         if not images:
@@ -80,7 +80,7 @@ class Tfds:
         return next((key for key in preferred if key in images), images[0]), label
 
     def records(self) -> Iterator[Record]:
-        tfds, tf = _tfds(), load_tensorflow()
+        tfds, tf = library(), load_tensorflow()
         builder = tfds.builder_from_directory(self._folder)
         image_key, label_key = self._keys(builder)
         names = list(builder.info.splits)

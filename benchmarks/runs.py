@@ -1,0 +1,88 @@
+"""What surrounds training: start-up, the loop's overhead, scoring, checkpoints, export and serving."""
+
+import contextlib
+import functools
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import lts_tf
+import vcae_tf
+from benchmarks.steps import learner_for
+from benchmarks.timing import once, typical
+from continual_tf import checkpoints
+from continual_tf.results import Results
+from continual_tf.startup import load_tensorflow
+
+
+def start_up(scale, scratch):
+    def command(*arguments):
+        subprocess.run([sys.executable, *arguments], cwd=Path(__file__).parents[1], capture_output=True, check=False)
+
+    commands = {"--help": ["run_lts.py", "--help"], "a mistyped flag": ["run_lts.py", "--sed=1"]}
+    commands["importing the learner"] = ["-c", "import lts_tf.learner"]
+    return {name: typical(functools.partial(command, *arguments), 0.5) for name, arguments in commands.items()}
+
+
+def around_training(program, settings, scale, scratch):
+    learner, train = learner_for(program, settings)
+    from continual_tf import saved_model
+
+    test, folder = train[0].sample(1000).repeated(scale), scratch / f"{program.name}-{learner.config.recipe}"
+    folder.mkdir()
+
+    def checkpoint():
+        values = {name: variable.numpy() for name, variable in learner.variables().items()}
+        checkpoints.save(folder / "checkpoints", checkpoints.Checkpoint(checkpoints.Progress(Results("")), values))
+
+    timings = {
+        f"scoring {len(test):,} images": typical(lambda: learner.evaluate([test], thorough=False), 0),
+        "checkpoint": typical(checkpoint, 0),
+        "export": once(lambda: saved_model.write(learner, folder / "saved_model", 0)),
+    }
+    tf = load_tensorflow()
+    model = tf.saved_model.load(folder / "saved_model")
+    for name in [name for name in ("classify", "reconstruct", "generate") if name in model.signatures]:
+        for batch in (1, 256):
+            offered = {"images": test.images(slice(batch)), "task": np.zeros(batch, np.int32), "seed": [0, 1]}
+            inputs = {key: tf.constant(offered[key]) for key in learner.signatures()[name].inputs}
+            timings[f"{name}, batch {batch}"] = typical(functools.partial(model.signatures[name], **inputs), 0.3)
+    return timings
+
+
+def overhead(scale, scratch):
+    """A real run's phases, and the part of them that is not the compiled step."""
+    load_tensorflow()
+    from continual_tf.loop import Loop
+    from continual_tf.runtime import Runtime
+
+    spent = {"phases": 0.0, "steps": 0.0}
+
+    def timed(name, function):
+        def wrapper(*arguments):
+            result = []
+            spent[name] += once(lambda: result.append(function(*arguments)))
+            return result[0]
+
+        return wrapper
+
+    compile_phase = Runtime.compile
+    Runtime.compile = lambda *arguments: timed("steps", compile_phase(*arguments))
+    Loop._train = timed("phases", Loop._train)
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        lts_tf.train(
+            seq="glyphs", recipe="fast", student_steps=1500 * scale, teacher_steps=750 * scale, workdir=scratch / "run"
+        )
+    return {"all training": spent["phases"], "input, curves, logs, checkpoints": spent["phases"] - spent["steps"]}
+
+
+CASES = {
+    "start-up": start_up,
+    "lts original": functools.partial(around_training, lts_tf.PROGRAM, {}),
+    "lts fast": functools.partial(around_training, lts_tf.PROGRAM, {"recipe": "fast"}),
+    "vcae original": functools.partial(around_training, vcae_tf.PROGRAM, {}),
+    "overhead": overhead,
+}
