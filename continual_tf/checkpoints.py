@@ -4,6 +4,7 @@ import json
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from continual_tf.atomic import replacing
 from continual_tf.errors import UserError, note
 from continual_tf.results import Results
 
-KEEP = 2
+KEEP = 2  # The newest; the one that ended the last finished task is kept too.
 
 
 @dataclass
@@ -53,24 +54,50 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     # Any that sort after the new one are those that `load` found damaged.
     existing = sorted(folder.glob("step-*.npz"))
     kept = [old for old in existing if old <= path][-KEEP:]
+    if progress.finished:
+        kept.append(min(_since_last_task(folder, progress.finished)))
     for old in set(existing) - set(kept):
         old.unlink()
 
 
-def load(folder: Path) -> Checkpoint | None:
-    """The newest checkpoint that is whole. Zip's checksums reveal damage."""
-    paths = sorted(folder.glob("step-*.npz"), reverse=True)
-    for path in paths:
+def _since_last_task(folder: Path, finished: int) -> list[Path]:
+    """Oldest first; the oldest was written as the last finished task ended."""
+    return sorted(folder.glob(f"step-*-tasks-{finished:04d}.npz"))
+
+
+def rewind(folder: Path) -> Progress:
+    """Deletes the progress of the unfinished task, if the checkpoint before it is whole."""
+    newest = load(folder)
+    if newest is None or not newest.progress.finished:
+        raise UserError("No task is finished, so there is nothing to go back to.")
+    boundary, *later = _since_last_task(folder, newest.progress.finished)
+    checkpoint = _read(boundary)
+    if checkpoint is None or checkpoint.progress.task_step:
+        raise UserError(f"The checkpoint of the last finished task is missing or damaged in {folder}.")
+    for path in reversed(later):
+        path.unlink()
+    return checkpoint.progress
+
+
+def _read(path: Path) -> Checkpoint | None:
+    """None if it is damaged, which zip's checksums reveal."""
+    with path.open("rb") as file:
         try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            with np.load(file, allow_pickle=False) as arrays:
                 values = dict(arrays)
             record = json.loads(values.pop("progress").tobytes())
-        except (zipfile.BadZipFile, ValueError, EOFError, KeyError, RuntimeError, OSError) as error:
-            if isinstance(error, PermissionError):
-                raise
-            note(f"The checkpoint {path} is damaged; falling back to the one before.")
-            continue
-        return Checkpoint(Progress(**{**record, "results": Results.from_json(record["results"])}), values)
+        except (zipfile.BadZipFile, ValueError, EOFError, KeyError, RuntimeError, OSError, TokenError):
+            return None
+    return Checkpoint(Progress(**{**record, "results": Results.from_json(record["results"])}), values)
+
+
+def load(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that is whole."""
+    paths = sorted(folder.glob("step-*.npz"), reverse=True)
+    for path in paths:
+        if checkpoint := _read(path):
+            return checkpoint
+        note(f"The checkpoint {path} is damaged; falling back to the one before.")
     if paths:
         raise UserError(f"Every checkpoint in {folder} is damaged. Restore one, or start again in another --workdir.")
     return None

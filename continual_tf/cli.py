@@ -19,6 +19,7 @@ _COMMANDS: Mapping[str, Sequence[str]] = {
     "export": ("output",),
     "sample": ("output", "images", "task", "count", "seed"),
     "report": ("output",),
+    "rewind": (),
 }
 
 
@@ -59,7 +60,7 @@ def _run(program: Program, arguments: Sequence[str]) -> None:
     if not workdir and not folders:
         raise UserError(f"`{command}` needs --workdir=DIR.")
 
-    from continual_tf import report, tables
+    from continual_tf import groups, report, tables
     from continual_tf.run import Run
 
     if command == "report":
@@ -70,8 +71,11 @@ def _run(program: Program, arguments: Sequence[str]) -> None:
         run = Run(program, workdir, **given)
         if command == "eval":
             run.evaluate()
-            print(tables.as_text(tables.collect([run.folder])))
+            print(tables.as_text(tables.collect(groups.group([run.folder]))))
             written = [run.folder.results]
+        elif command == "rewind":
+            print(f"The run is back at the end of {run.rewind()}.")
+            written = [run.folder.config]
         else:
             written = [run.export(**options)] if command == "export" else run.sample(**options)
     _print_written(written)
@@ -102,15 +106,18 @@ def _train(program: Program, given: dict[str, Any]) -> None:
     for method in baselines:
         check_choice("baselines", method, list(program.methods))
 
-    from continual_tf import report, tables, training
+    from continual_tf import groups, report, tables, training
 
-    root = Path(training.workdir_of(program, main_config)).expanduser()
+    root = Path(training.workdir_of(program, main_config, several_seeds=bool(seeds))).expanduser()
     configs = []
     for method in dict.fromkeys([main_config.method, *baselines]):
-        place = root if method == main_config.method else root / "baselines" / method
+        is_main = method == main_config.method
+        place = root if is_main else root / "baselines" / method
+        # Flags meant for the main method must not turn a baseline into something else.
+        settings = {**given, **({} if is_main else program.methods[method].settings), "method": method}
         for seed in seeds or [main_config.seed]:
             workdir = place / f"seed_{seed}" if seeds else place
-            configs.append(program.resolve({**given, "method": method, "seed": int(seed), "workdir": workdir}))
+            configs.append(program.resolve({**settings, "seed": int(seed), "workdir": workdir}))
     if dry_run:
         for config in configs[:: len(seeds) or 1]:
             print(training.dry_run(program, config))
@@ -118,7 +125,7 @@ def _train(program: Program, given: dict[str, Any]) -> None:
     folders = training.train_all(program, configs)
     if training.is_chief():
         written = folders[0].contents() if len(folders) == 1 else report.write([f.path for f in folders], root)
-        print(f"\n{tables.as_text(tables.collect(folders))}")
+        print(f"\n{tables.as_text(tables.collect(groups.group(folders)))}")
         _print_written(written)
 
 

@@ -1,11 +1,11 @@
 """Settings that both programs have. Each field of a config is also a flag."""
 
 import dataclasses
+import hashlib
 import math
 import os
 import types
 import typing
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -38,7 +38,7 @@ def value_type(field: dataclasses.Field[Any]) -> Any:
 
 def derive_seed(*parts: object) -> int:
     """A 31-bit seed for one purpose, such as (seed, task, "shuffle")."""
-    return zlib.crc32(repr(parts).encode()) >> 1
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +67,7 @@ class RunConfig:
     )
     data_seed: int = setting(0, "Seeds held-out splits and subsets.", high=2**31 - 1)
     train_fraction: float = setting(1.0, "Share of each training set to use.", low=0.0001, high=1)
-    train_limit: int | None = setting(None, "Most training images to use from each set.", low=1)
+    train_limit: int | None = setting(None, "Uses about this many training images of a larger set.", low=1)
     resplit: bool = setting(False, "Pools MNIST's and Fashion's splits and cuts them anew, as LTS's code does.")
     shift_svhn: bool = setting(False, "Gives SVHN's digit d the class d - 1, as LTS's code does.")
     mixed_ranges: bool = setting(

@@ -1,11 +1,12 @@
 """What a forward pass needs besides its inputs: its noise, its precision and how to normalise."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import tensorflow as tf
+
+from continual_tf.config import derive_seed
 
 Shape = Sequence[int | tf.Tensor]
 
@@ -28,9 +29,10 @@ class Noise:
     """
 
     seed: tf.Tensor | Sequence[int]
+    path: tuple[str, ...] = ()
 
     def fork(self, name: str) -> Self:
-        return replace(self, seed=self._seed(name))
+        return replace(self, path=(*self.path, name))
 
     def at(self, index: tf.Tensor) -> Self:
         """The noise of one turn of a loop."""
@@ -50,7 +52,7 @@ class Noise:
         return tf.reduce_sum(tf.cast((point >= bounds) & (bounds < bounds[..., -1:]), tf.int32), axis=-1)
 
     def _seed(self, name: str) -> tf.Tensor:
-        return tf.bitwise.bitwise_xor(tf.cast(self.seed, tf.int32), [zlib.crc32(name.encode()) >> 1, 0])
+        return tf.bitwise.bitwise_xor(tf.cast(self.seed, tf.int32), [derive_seed(*self.path, name), 0])
 
     def _draw(self, sampler: tf.types.experimental.Callable, name: str, shape: Shape, shared: bool) -> tf.Tensor:
         if shared or replicas() == 1:

@@ -24,6 +24,7 @@ class Experiment:
     path: Path
     title: str  # The first comment.
     cost: str
+    seq: list[str]
     published: list[Published]
 
 
@@ -48,7 +49,8 @@ def _parse(path: Path) -> Experiment:
         Published(label, metric, [None if value == "-" else float(value) for value in values.split()])
         for label, metric, values in re.findall(r"^# Published: (.*) \| (\w+) \| (.*)$", text, re.MULTILINE)
     ]
-    return Experiment(path, text.splitlines()[0].removeprefix("# "), re.findall(r"# Cost: (.*)", text)[0], published)
+    [cost], [seq] = re.findall(r"# Cost: (.*)", text), re.findall(r"^--seq=(.*)", text, re.MULTILINE)
+    return Experiment(path, text.splitlines()[0].removeprefix("# "), cost, seq.split(","), published)
 
 
 def read_flagfile(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:

@@ -19,7 +19,6 @@ ACTIVATIONS: Mapping[str | None, Callable[[tf.Tensor], tf.Tensor]] = {
     None: lambda x: x,
     "relu": tf.nn.relu,
     "leaky": lambda x: tf.nn.leaky_relu(x, 0.2),
-    "swish": tf.nn.silu,
     "tanh": tf.tanh,
     "sigmoid": tf.sigmoid,
 }

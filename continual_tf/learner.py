@@ -64,6 +64,9 @@ class Learner(abc.ABC, Generic[ConfigT]):
         keras.utils.set_random_seed(self.seed("weights"))
         self.build()
 
+    def check(self) -> None:
+        """Raises UserError, before training starts, if something that it will need later is missing."""
+
     def seed(self, purpose: str) -> int:
         return derive_seed(self.config.seed, self.task, purpose)
 

@@ -105,7 +105,7 @@ class Loop:
             raise UserError(
                 f"The loss '{name}' is {losses[name][offset]} at step {first + offset + 1} of the {phase.name} on "
                 f"{self.tasks.layout.names[self.learner.task]}. The last good checkpoint, if any, is kept. "
-                "Try a lower learning rate or --precision=float32."
+                "Try a lower learning rate or --precision=float32 in another --workdir."
             )
 
     @contextlib.contextmanager

@@ -65,7 +65,7 @@ class Adam:
         with tf.control_dependencies(averaged):
             for index, gradient in zip(used, averaged, strict=True):
                 weight = self.weights[index]
-                if self._decay and len(weight.shape) > 1:
+                if self._decay and len(weight.shape) > 1 and "log_stddev" not in self._names[index]:
                     ops.assign(weight, weight * (1 - rate * self._decay))
                 tf.raw_ops.ResourceApplyAdam(
                     var=ops.handle(weight),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from continual_tf import groups as grouping
 from continual_tf import tables
 from continual_tf.atomic import replacing, write_text
 from continual_tf.errors import UserError
@@ -33,8 +34,8 @@ def write(paths: Sequence[Path], output: str | Path | None = None, *, below: boo
     """`output` is a folder or an .html file; by default the first of `paths`."""
     from continual_tf import plots
 
-    folders = find_runs(paths, below)
-    groups, collected = tables.groups(folders), tables.collect(folders)
+    groups = grouping.group(find_runs(paths, below))
+    collected = tables.collect(groups)
     page = Path(output or paths[0]).expanduser()
     page = page if page.suffix == ".html" else page / "report.html"
     if page.parent.is_file():
@@ -62,7 +63,7 @@ def write(paths: Sequence[Path], output: str | Path | None = None, *, below: boo
     return list(written)
 
 
-def _pictures(group: tables.Group) -> dict[str, list[tuple[str, bytes]]]:
+def _pictures(group: grouping.Group) -> dict[str, list[tuple[str, bytes]]]:
     """Captioned pictures of the group's first run."""
     figures, tasks = group.folders[0].figures, list(enumerate(group.results[0].tasks))
     tasks = tasks[:1] + tasks[1:][1 - MOST_STAGES :]

@@ -1,6 +1,7 @@
 """A stored run, as `eval`, `export`, `sample` and notebooks use it."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,18 @@ class Run:
             progress.results.record(scores)
             self.folder.write_results(progress.results)
         return self.results
+
+    def rewind(self) -> str:
+        """Drops the unfinished task's progress and the sets not begun, so that others can take their place."""
+        with self.folder.lock():
+            stored = self.folder.read()
+            finished = checkpoints.rewind(self.folder.checkpoints).finished
+            self.layout = stored.layout.up_to_source(stored.layout.tasks[finished - 1].source)
+            self.config = replace(self.config, seq=self.config.seq[: len(self.layout.locations)])
+            settings = {**stored.settings, "seq": self.config.seq}
+            self.folder.store(replace(stored, settings=settings, layout=self.layout))
+        vars(self).pop("_restored", None)
+        return self.layout.names[finished - 1]
 
     def export(self, output: str | Path = "") -> Path:
         """Writes the SavedModel."""

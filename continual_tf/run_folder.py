@@ -82,7 +82,9 @@ class RunFolder:
     def write(self, program: str, config: RunConfig, layout: Layout, device: str) -> None:
         installed = {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
         versions = {"python": platform.python_version(), **installed, "device": device}
-        stored = Stored(program, dataclasses.asdict(config), layout, versions)
+        self.store(Stored(program, dataclasses.asdict(config), layout, versions))
+
+    def store(self, stored: Stored) -> None:
         write_json(self.config, {"format_version": FORMAT_VERSION, **dataclasses.asdict(stored)})
 
     def write_results(self, results: Results) -> None:
@@ -109,18 +111,19 @@ class RunFolder:
         if changes:
             raise UserError(
                 f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
-                "Repeat its settings to continue it, or choose another --workdir."
+                "Repeat its settings to continue it, or choose another --workdir. `rewind` drops unfinished tasks."
             )
         return stored.layout
 
 
-def default_workdir(program: str, config: RunConfig, plain: RunConfig) -> str:
+def default_workdir(program: str, config: RunConfig, plain: RunConfig, several_seeds: bool) -> str:
     """A name from the settings. What differs from `plain`, the recipe as it comes, adds a hash."""
     tasks = re.sub(r"[^\w.+]+", "_", "+".join(map(sources.short_name, config.seq)))[:80]
     unusual = sorted(item for item in config.identity().items() if item[1] != plain.identity()[item[0]])
     paths = [sources.absolute(spec) for spec in config.seq if spec not in sources.BUILT_IN]
+    seed = "seeds" if several_seeds else f"seed{config.seed}"
     suffix = f"-{derive_seed(unusual, paths):08x}" if unusual or paths else ""
-    return str(Path("runs", f"{program}-{tasks}-{config.method}-{config.recipe}-seed{config.seed}{suffix}"))
+    return str(Path("runs", f"{program}-{tasks}-{config.method}-{config.recipe}-{seed}{suffix}"))
 
 
 @contextlib.contextmanager

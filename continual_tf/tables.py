@@ -7,31 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from continual_tf import experiments
-from continual_tf.results import Results, mean
-from continual_tf.run_folder import RunFolder, Stored
+from continual_tf.groups import Group
+from continual_tf.results import Row, mean
 
 _SUMMARIES = ("mean", "forgetting", "backward_transfer")
 _FRACTIONS = ("accuracy", "precision", "recall", "risk_", "discrepancy")
-_NOT_TELLING = (
-    "seed",
-    "seq",
-    "workdir",
-    "data_dir",
-    "cache_dir",
-    "experiment",
-    "checkpoint_seconds",
-    "profile",
-)
-
-
-@dataclass(frozen=True)
-class Group:
-    """Runs that differ in their seed alone."""
-
-    label: str
-    stored: Stored
-    folders: list[RunFolder]
-    results: list[Results]
 
 
 @dataclass(frozen=True)
@@ -68,55 +48,39 @@ def shown(metric: str, values: Sequence[float]) -> str:
     return f"{scale * statistics.fmean(values):z.2f}{spread}"
 
 
-def groups(folders: Sequence[RunFolder]) -> list[Group]:
-    found: dict[str, list[tuple[RunFolder, Stored, Results]]] = {}
-    for folder in folders:
-        stored, results = folder.read(), folder.read_results()
-        settings = {name: value for name, value in stored.settings.items() if name not in _NOT_TELLING}
-        found.setdefault(repr((stored.program, settings, stored.layout.tasks, results.tasks)), []).append(
-            (folder, stored, results)
-        )
-    labels = [f"{runs[0][1].settings['method']}, {runs[0][1].settings['recipe']}" for runs in found.values()]
-    return [
-        Group(
-            label
-            + (f", {runs[0][0].path.resolve().name}" * (labels.count(label) > 1))
-            + (f", {len(runs)} seeds" * (len(runs) > 1)),
-            runs[0][1],
-            [folder for folder, _, _ in runs],
-            [results for _, _, results in runs],
-        )
-        for label, runs in zip(labels, found.values(), strict=True)
-    ]
-
-
-def collect(folders: Sequence[RunFolder]) -> list[Table]:
+def collect(groups: Sequence[Group]) -> list[Table]:
     """A table for each metric and sequence, the headline metric first."""
     tables: dict[tuple[str, tuple[str, ...]], Table] = {}
-    published: dict[tuple[str, tuple[str, ...]], list[experiments.Published]] = {}
-    for group in groups(folders):
+    published: dict[tuple[str, tuple[str, ...]], list[Line]] = {}
+    for group in groups:
         first, summaries = group.results[0], [results.summary() for results in group.results]
-        experiment = experiments.catalogue(group.stored.program).get(group.stored.settings["experiment"])
-        for metric in sorted(
-            {name for summary in summaries for name in summary}, key=lambda name: (name != first.metric, name)
-        ):
-            key = metric, tuple(first.tasks)
-            table = tables.setdefault(
-                key, Table(metric, [*first.tasks, *(name.replace("_", " ") for name in _SUMMARIES)], [])
-            )
+        columns = [*first.tasks, *(name.replace("_", " ") for name in _SUMMARIES)]
+        for metric in dict.fromkeys([first.metric, *sorted(name for summary in summaries for name in summary)]):
             seeds = [[*s[metric]["final"], *(s[metric][name] for name in _SUMMARIES)] for s in summaries if metric in s]
-            table.lines.append(
-                Line(group.label, [[v for v in column if v is not None] for column in zip(*seeds, strict=True)])
-            )
-            if experiment:
-                published[key] = [
-                    row for row in experiment.published if row.metric == metric and len(row.values) == len(first.tasks)
-                ]
-    for key, rows in published.items():
-        for row in rows:
-            values = [*row.values, None if None in row.values else mean(row.values), None, None]
-            tables[key].lines.append(Line(f"published: {row.label}", [[] if v is None else [v] for v in values]))
+            if seeds:
+                key = metric, tuple(first.tasks)
+                tables.setdefault(key, Table(metric, columns, [])).lines.append(_line(group.label, seeds))
+                published[key] = published.get(key) or _published(group, metric)
+    for key, lines in published.items():
+        tables[key].lines.extend(lines)
     return list(tables.values())
+
+
+def _line(label: str, rows: Sequence[Row]) -> Line:
+    return Line(label, [[value for value in column if value is not None] for column in zip(*rows, strict=True)])
+
+
+def _published(group: Group, metric: str) -> list[Line]:
+    """The figures of the run's experiment, if it was run on the experiment's own sequence."""
+    settings, tasks = group.stored.settings, len(group.results[0].tasks)
+    experiment = experiments.catalogue(group.stored.program).get(settings["experiment"])
+    if not experiment or experiment.seq != settings["seq"]:
+        return []
+    return [
+        _line(f"published: {row.label}", [[*row.values, None if None in row.values else mean(row.values), None, None]])
+        for row in experiment.published
+        if row.metric == metric and len(row.values) == tasks
+    ]
 
 
 def as_text(tables: Sequence[Table]) -> str:

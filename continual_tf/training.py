@@ -35,9 +35,9 @@ def is_chief() -> bool:
         raise UserError(f"TF_CONFIG must be JSON with a cluster and a task ({error!r}).") from None
 
 
-def workdir_of(program: Program, config: RunConfig) -> str:
+def workdir_of(program: Program, config: RunConfig, several_seeds: bool = False) -> str:
     plain = program.resolve({name: getattr(config, name) for name in ("seq", "recipe", "method", "seed")})
-    return config.workdir or default_workdir(program.name, config, plain)
+    return config.workdir or default_workdir(program.name, config, plain, several_seeds)
 
 
 def train_all(program: Program, configs: Sequence[RunConfig]) -> list[RunFolder]:
@@ -70,6 +70,7 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
         unfinished = progress.finished < len(tasks.layout.tasks)
         if unfinished:
             training_data(learner, tasks, len(tasks.layout.tasks) - 1)
+            learner.check()
         if chief and not existed:
             stack.enter_context(folder.lock())
             if folder.config.exists():

@@ -41,15 +41,21 @@ def bound_terms(truth: np.ndarray, on_test: Sequence[np.ndarray], on_replay: Seq
 class Analysis:
     def __init__(self, config: LtsConfig, layout: Layout) -> None:
         self._config, self._layout, self._wanted = config, layout, config.extra_metrics
-        if "bound" in self._wanted and not layout.labelled:
-            raise UserError("--extra_metrics=bound needs a run with labels.")
-        if "mig" in self._wanted and "glyphs" not in layout.locations:
-            raise UserError("--extra_metrics=mig needs glyphs in --seq: only its factors are known.")
-        self._inception = Inception.load(config.inception_weights) if "inception" in self._wanted else None
         self._probes: dict[int, Probe] = {}
         self._steps = config.capped(STEPS)
+        self._inception: Inception | None = None
+
+    def check(self) -> None:
+        """Refuses what cannot be measured, and loads InceptionV3 if it is wanted."""
+        if "bound" in self._wanted and not self._layout.labelled:
+            raise UserError("--extra_metrics=bound needs a run with labels.")
+        if "mig" in self._wanted and "glyphs" not in self._layout.locations:
+            raise UserError("--extra_metrics=mig needs glyphs in --seq: only its factors are known.")
+        if "inception" in self._wanted and not self._inception:
+            self._inception = Inception.load(self._config.inception_weights)
 
     def scores(self, model: Signatures, tests: Sequence[Split | None]) -> dict[int, Scores]:
+        self.check()
         scores: dict[int, Scores] = {}
         task_probe = Probe.of_tasks(tests, self._steps) if "probe" in self._wanted and any(tests) else None
         for task, test in enumerate(tests):

@@ -2,15 +2,16 @@
 
 import abc
 import functools
-import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+import numpy as np
 import tensorflow as tf
 
 from continual_tf import ops
 from continual_tf.context import Context, Noise
 from continual_tf.data.layout import Layout
-from continual_tf.data.split import Split
+from continual_tf.data.split import UNLABELLED, Split
 from continual_tf.learner import (
     Learner,
     Scores,
@@ -26,6 +27,7 @@ from lts_tf.families import family_of
 from lts_tf.student import Autoencoder
 
 REFERENCE_IMAGES = 60_000
+DEFAULT_LABELS = 1000
 
 
 class ReplayLearner(Learner[LtsConfig]):
@@ -65,9 +67,23 @@ class ReplayLearner(Learner[LtsConfig]):
             return config.capped(config.epochs * max(1, epoch_images // config.batch_size))
         share = min(self.layout.tasks[task].train_size / REFERENCE_IMAGES, 2)
         # A classifier's need follows the amount of data; a generative model's falls more slowly.
-        scale = max(share, 0.15) if student and self.layout.labelled else max(math.sqrt(share), 0.35)
+        power, least = (1, 0.15) if student and self.layout.labelled else (0.5, 0.35) if student else (0.75, 0.25)
+        scale = max(share**power, least)
         budget = config.student_budget if student else config.teacher_budget
         return config.capped(budget * scale * min(self.layout.size, 64) / 28)
+
+    def with_few_labels(self, train: Split) -> Split:
+        """All images without their labels, and as many again that repeat a class-balanced labelled few."""
+        counts = self.config.labels_per_task or (DEFAULT_LABELS,)
+        wanted = int(counts[min(int(train.tasks[0]), len(counts) - 1)])
+        shuffled, classes = train.sample(len(train), self.config.seed), np.unique(train.labels)
+        each = max(1, wanted // len(classes))
+        few = np.concatenate([np.flatnonzero(shuffled.labels == label)[:each] for label in classes])
+        both = shuffled.subset(np.concatenate([np.arange(len(train)), np.resize(few, len(train))]))
+        return replace(both, labels=np.where(np.arange(len(both)) < len(train), UNLABELLED, both.labels))
+
+    def check(self) -> None:
+        self._analysis.check()
 
     def watch(self, task: int, test: Split) -> float:
         return self._scores("headline", task, test)[self.metric]

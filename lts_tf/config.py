@@ -30,7 +30,7 @@ class LtsConfig(RunConfig):
     student_steps: int | None = setting(None, "The student's steps on each task, whatever --epochs is.", low=1)
     teacher_steps: int | None = setting(None, "The teacher's steps on each task, whatever --epochs is.", low=1)
     student_budget: int = setting(5000, "Without epochs or steps: student steps for 60,000 images.", low=1)
-    teacher_budget: int = setting(2500, "Without epochs or steps: teacher steps for 60,000 images.", low=1)
+    teacher_budget: int = setting(4500, "Without epochs or steps: teacher steps for 60,000 images.", low=1)
 
     teacher: str = setting("gan", "What generates: a GAN, or the student's own decoder.", choices=("gan", "decoder"))
     gan_loss: str = setting("wasserstein", "Of the teacher.", choices=("wasserstein", "logistic"))
@@ -172,7 +172,7 @@ _BEST = _FAST | {
     "vae_width": 64,
     "classifier": "48,96,p,96,192,p,192,192",
     "student_budget": 8000,
-    "teacher_budget": 10000,
+    "teacher_budget": 12000,
     "generator_rate": 1.5e-3,
     "critic_rate": 1.5e-3,
     "averaging": 0.998,

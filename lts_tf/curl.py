@@ -41,6 +41,7 @@ class Mixture:
         self.each, self.count = config.components, config.components * (task + 1)
         self.latents, self.domains = config.latents or family.latents, max(DOMAINS, task + 1)
         self.classes = max(CLASSES, layout.outputs_after(task + 1)) if layout.labelled else 0
+        self._known_classes = max(1, layout.outputs_after(task + 1))
         self.encoder = Stack(layout.shape, family.latent_encoder(self.count * (1 + 2 * self.latents)))
         self.decoder = Decoder(family, (self.latents,))
         self.priors = keras.Variable(keras.initializers.RandomNormal(stddev=0.5), (self.count, 2 * self.latents))
@@ -89,7 +90,8 @@ class Mixture:
         shares, posterior = tf.nn.softmax(logits), self.pick(table, tf.argmax(logits, 1)[:, None])
         domain = shares @ tf.one_hot(tf.range(self.count) // self.each, self.domains)
         code = {"mean": posterior.loc[:, 0], "stddev": posterior.scale[:, 0], "domain": domain}
-        names = (self.members + 1e-6) / tf.reduce_sum(self.members + 1e-6, 1, keepdims=True)
+        members = self.members + 1e-6 * tf.sequence_mask(self._known_classes, self.members.shape[1], tf.float32)
+        names = members / tf.reduce_sum(members, 1, keepdims=True)
         return code | ({"class_": shares @ names} if self.classes else {})
 
     def decode(self, z: tf.Tensor, code: Tensors, context: Context = INFERENCE) -> tf.Tensor:
@@ -172,6 +174,9 @@ class CurlLearner(ReplayLearner):
 
     def end_task(self, train: Split) -> None:
         members, first = self.student.members.numpy().copy(), self.task * self.config.components
+        if self.config.semi_supervised:
+            train = self.with_few_labels(train)
+            train = train.subset(train.labels >= 0)
         for images, labels in train.sample(10_000).chunks(250):
             logits, _ = self.student.infer(ops.to_float(images, self.family.low), INFERENCE)
             np.add.at(members, (first + logits.numpy()[:, first:].argmax(1), labels.clip(0)), 1)

@@ -23,8 +23,6 @@ from lts_tf.student import Student
 from lts_tf.student_trainer import StudentTrainer
 from lts_tf.teacher import Teacher
 
-DEFAULT_LABELS = 1000
-
 
 class LtsLearner(ReplayLearner):
     student: Student
@@ -76,7 +74,7 @@ class LtsLearner(ReplayLearner):
             count = min(self._replay_size, max(self.steps(self.task).values()) * config.batch_size // 2)
             fixed = self.replay.fixed(count, self.seed("replay"), config.batch_size)
         if config.semi_supervised:
-            train = [self._with_few_labels(split) for split in train]
+            train = [self.with_few_labels(split) for split in train]
         yield Phase("student", self._batches("student", train, fixed), self.student_step)
         if self.teacher:
             if config.semi_supervised:
@@ -128,16 +126,6 @@ class LtsLearner(ReplayLearner):
             new, old = replay.repeats(sum(map(len, train)), len(fixed))
             parts = [split.repeated(new) for split in train] + [fixed.repeated(old)]
         return Batches(parts, self.config.batch_size, self.seed(f"{phase} batches"))
-
-    def _with_few_labels(self, train: Split) -> Split:
-        """All images without their labels, and as many again that repeat a class-balanced labelled few."""
-        counts = self.config.labels_per_task or (DEFAULT_LABELS,)
-        wanted = int(counts[min(int(train.tasks[0]), len(counts) - 1)])
-        shuffled, classes = train.sample(len(train), self.config.seed), np.unique(train.labels)
-        each = max(1, wanted // len(classes))
-        few = np.concatenate([np.flatnonzero(shuffled.labels == label)[:each] for label in classes])
-        both = shuffled.subset(np.concatenate([np.arange(len(train)), np.resize(few, len(train))]))
-        return replace(both, labels=np.where(np.arange(len(both)) < len(train), UNLABELLED, both.labels))
 
     def _labelled_by_student(self, train: Split) -> Split:
         """The teacher learns every image once, under the class that the student gives it."""

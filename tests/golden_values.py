@@ -5,7 +5,6 @@ Every weight and input is a NumPy draw seeded by its own name, so the files stor
 
 import json
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -42,20 +41,14 @@ def weights(net, listed):
     return values
 
 
-@dataclass(frozen=True)
 class GoldenNoise(Noise):
-    """Gives the reference's draws; `seed` is the path of forks, and `keys` maps a path to its key."""
-
-    keys: dict
-
-    def fork(self, name):
-        return GoldenNoise((*self.seed, name), self.keys)
+    """Gives the reference's draws; `seed` maps the path of each of ours to its key."""
 
     def normal(self, name, shape, shared=False):
-        return tf.constant(normal(self.keys["/".join((*self.seed, name))], tuple(shape)), tf.float32)
+        return tf.constant(normal(self.seed["/".join((*self.path, name))], tuple(shape)), tf.float32)
 
     def uniform(self, name, shape, shared=False):
-        return tf.constant(uniform(self.keys["/".join((*self.seed, name))], tuple(shape)), tf.float32)
+        return tf.constant(uniform(self.seed["/".join((*self.path, name))], tuple(shape)), tf.float32)
 
 
 def check_outputs(expected, actual):

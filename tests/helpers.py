@@ -54,7 +54,7 @@ def finish(process):
 def layout_of(size, channels, labelled, tasks):
     outputs = list(range(10)) if labelled else []
     names = [str(output) for output in outputs]
-    infos = [TaskInfo(f"t{i}", i, 5330, names, outputs, [533] * len(outputs), labelled, False, 0) for i in range(tasks)]
+    infos = [TaskInfo(f"t{i}", i, 5330, names, outputs, [533] * len(outputs), labelled, 0, 0) for i in range(tasks)]
     return Layout(size, channels, labelled, names, [info.name for info in infos], infos)
 
 

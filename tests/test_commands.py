@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
 
@@ -125,7 +126,13 @@ def test_an_experiment_is_shown_beside_the_paper_and_the_subcommands_work(tmp_pa
         ]
     )
     output = capsys.readouterr().out
-    assert "published: LTS" in output and "98.51" in output and "backward transfer" in output
+    assert "backward transfer" in output and "published" not in output
+    shutil.copytree(tmp_path / "run", tmp_path / "as_in_the_paper")
+    config = json.loads((tmp_path / "run/config.json").read_text())
+    config["settings"]["seq"] = ["mnist", "fashion_mnist"]
+    (tmp_path / "as_in_the_paper/config.json").write_text(json.dumps(config))
+    run_lts(["report", str(tmp_path / "as_in_the_paper")])
+    assert "published: LTS & 98.51 & 91.49 & 95.00" in (tmp_path / "as_in_the_paper/report.tex").read_text()
     assert list(tmp_path.glob("run/tensorboard/plugins/profile/*/*.xplane.pb"))
 
     before = lts_tf.load(tmp_path / "run").results["matrices"]

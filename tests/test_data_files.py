@@ -116,7 +116,7 @@ def test_packing_and_clutter_change_nothing(form, wrappers, suffix):
 
 
 def test_layouts(tmp_path):
-    write_folder(tmp_path / "split" / "train", ["a", "b"], each=5)
+    write_folder(tmp_path / "split" / "training_set", ["a", "b"], each=5)
     write_folder(tmp_path / "split" / "Test", ["b"], each=2)
     tasks = load(tmp_path / "split")
     assert (len(tasks.train[0]), tasks.test[0].labels.tolist()) == (10, [1, 1])
@@ -140,6 +140,7 @@ def test_lopsided_classes_keep_a_training_image(tmp_path):
     write_folder(tmp_path, ["many"], each=40)
     write_folder(tmp_path, ["one"], each=1)
     assert load(tmp_path).layout.tasks[0].counts == [36, 1]
+    assert load(tmp_path, train_fraction=0.25).layout.tasks[0].counts == [9, 1]
 
 
 @pytest.mark.parametrize(
@@ -148,6 +149,7 @@ def test_lopsided_classes_keep_a_training_image(tmp_path):
         (["", "cat"], "without a class"),
         (["train/cat", "test"], "without a class"),
         (["train/cat", "test/cat", "extra"], "also extra"),
+        (["train/cat", "val/cat", "extra"], "also extra"),
         (["train/cat", "test/dog"], "'dog' has no training images"),
         ([], "holds no images"),
     ],

@@ -12,7 +12,7 @@ from lts_tf.lesson import Lesson
 
 SHAPES = {"S28": (28, 1), "S32": (32, 3), "S32b": (32, 3), "U32": (32, 3), "U64": (64, 3)}
 KEYS = {"u": "u", "epsilon": "epsilon", "z": "z_noise", "domain": "gumbel_domain", "class_": "gumbel_class"}
-CONTEXT = Context(golden.GoldenNoise((), KEYS), stochastic=True)
+CONTEXT = Context(golden.GoldenNoise(KEYS), stochastic=True)
 ROWS = np.arange(64, dtype=np.int32)
 
 

@@ -18,7 +18,7 @@ KEYS = {f"z{k}": f"z_noise/{k}" for k in range(2)} | {
     for layer in range(2)
     for position, part in enumerate(("kernel", "bias"))
 }
-CONTEXT = Context(golden.GoldenNoise((), KEYS), stochastic=True)
+CONTEXT = Context(golden.GoldenNoise(KEYS), stochastic=True)
 X = tf.constant(golden.uniform("x", (50, 28, 28, 1)), tf.float32)
 
 

@@ -132,7 +132,7 @@ def test_the_original_schedule_has_the_authors_steps():
 def test_few_labels_are_class_balanced():
     config = lts_tf.PROGRAM.resolve(TINY_LTS | {"seq": "digits", "labels_per_task": "30"})
     tasks = load_tasks(config)
-    split = lts_tf.PROGRAM.learner(config, tasks.layout)._with_few_labels(tasks.train[0])
+    split = lts_tf.PROGRAM.learner(config, tasks.layout).with_few_labels(tasks.train[0])
     assert [len(set(split.rows[split.labels == label])) for label in range(10)] == [3] * 10
 
 
@@ -149,6 +149,6 @@ def test_a_step_of_each_experiment(package, name, tmp_path):
         program.resolve(settings | {"method": method})
     stand_in = write_folder(tmp_path, ["0", "1"], each=3)
     small = TINY_VCAE if package is vcae_tf else {**TINY_LTS, "recipe": "original", "networks": "compact"}
-    settings |= small | {"seq": [stand_in] * len(settings["seq"]), "max_steps": 1, "extra_metrics": ()}
+    settings |= small | {"seq": [stand_in] * len(settings["seq"]), "max_steps": 1}
     learner, losses = take_steps(program, settings)
     assert list(losses) == list(learner.steps(learner.task))

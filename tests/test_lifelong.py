@@ -17,11 +17,14 @@ import lts_tf
 import vcae_tf
 from continual_tf import UserError, checkpoints
 from continual_tf.data.batches import Batches
+from continual_tf.data.sequence import load_tasks
+from continual_tf.recorder import Recorder
+from continual_tf.results import FORMAT_VERSION
 from continual_tf.run_folder import RunFolder
 
 SETTINGS = {
     "lts": TINY_LTS | {"seq": "digits,glyphs", "max_steps": 25},
-    "vcae": TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 50, "method": "si"},
+    "vcae": TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 50, "method": "si", "steps_per_call": 2},
 }
 PACKAGES = {"lts": lts_tf, "vcae": vcae_tf}
 
@@ -191,10 +194,41 @@ def test_no_real_image_of_a_past_task_reaches_training(tmp_path, monkeypatch):
     assert any(0 in batch["tasks"] for batch in seen[6:])
 
 
-@pytest.mark.parametrize("stored", sorted(path.name for path in (ROOT / "tests" / "stored_runs").glob("format*")))
-def test_stored_runs_of_every_format_open_and_continue(tmp_path, stored):
-    workdir = shutil.copytree(ROOT / "tests" / "stored_runs" / stored, tmp_path / "run")
-    package = PACKAGES[stored.split("_")[1]]
+def test_training_images_are_never_scored_in_place_of_lost_test_images(tmp_path):
+    for split, each in (("train", 10), ("test", 2)):
+        write_folder(tmp_path / "a" / split, ["x", "y"], each)
+    config = lts_tf.PROGRAM.resolve({"seq": "a", "data_dir": tmp_path})
+    layout = load_tasks(config).layout
+    (tmp_path / "moved").mkdir()
+    moved = (tmp_path / "a").rename(tmp_path / "moved" / "a")
+    config = lts_tf.PROGRAM.resolve({"seq": "a", "data_dir": moved.parent})
+    assert len(load_tasks(config, layout, finished=1).test[0]) == 4
+    shutil.rmtree(moved / "test")
+    assert load_tasks(config, layout, finished=1).test == [None]
+
+
+def test_rewind_lets_another_set_replace_an_unfinished_one(tmp_path, unbroken, monkeypatch):
+    def stop_in_the_second_task(recorder):
+        recorder.save()
+        if recorder._progress.step == 56:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Recorder, "save_if_due", stop_in_the_second_task)
+        lts_tf.train(
+            **SETTINGS["lts"] | {"seq": ["digits", write_folder(tmp_path / "b", "xy")]}, workdir=tmp_path / "run"
+        )
+    assert lts_tf.load(tmp_path / "run").rewind() == "digits"
+    lts_tf.train(**SETTINGS["lts"], workdir=tmp_path / "run")
+    assert_same_weights(weights_of(tmp_path / "run"), weights_of(unbroken("lts")))
+    assert logged(tmp_path / "run") == logged(unbroken("lts"))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("program", PACKAGES)
+def test_stored_runs_of_every_format_open_and_continue(tmp_path, program, version):
+    workdir = shutil.copytree(ROOT / "tests" / "stored_runs" / f"format{version}_{program}", tmp_path / "run")
+    package = PACKAGES[program]
     run, before = package.load(workdir), matrices(workdir)
     metric = run.results["metric"]
     again = package.load(workdir).learner.evaluate(run._tests(), thorough=False)

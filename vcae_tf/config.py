@@ -13,10 +13,6 @@ class VcaeConfig(RunConfig):
     latents: int | None = setting(None, "Size of z. Default: 16 for conv, 50 for mlp.", low=2, high=1024)
     width: int = setting(16, "Channels of the outermost convolutions.", low=1, high=512)
     hidden_units: int = setting(500, "Of each of the mlp's layers.", low=1, high=8192)
-    depth: int = setting(0, "Extra 3×3 convolutions in each encoder and head.", high=8)
-    activation: str = setting(
-        "relu", "Of the conv networks; with relu, the encoder's is leaky.", choices=("relu", "swish")
-    )
     encoder_output: str = setting(
         "pooled",
         "pooled: tanh, then global average pooling. linear: a dense layer after those. dense: no pooling.",
@@ -60,7 +56,7 @@ _FAST = _ORIGINAL | {
     "schedule": "cosine",
     "min_steps": 400,
 }
-_BEST = _FAST | {"width": 32, "latents": 32, "epochs": 40, "min_steps": 800}
+_BEST = _FAST | {"width": 32, "latents": 32, "prior_flow": 4, "shift": 1, "epochs": 40, "learning_rate": 4e-3}
 
 PROGRAM = Program(
     name="vcae",

@@ -10,7 +10,7 @@ from tensorflow_probability import distributions as tfd
 from continual_tf.context import INFERENCE, Context
 from continual_tf.layers import ACTIVATIONS, Block, Stack, halvings
 from vcae_tf.config import VcaeConfig
-from vcae_tf.layers import BayesianConv2D, BayesianConv2DTranspose, BayesianDense, BayesianLayer
+from vcae_tf.layers import BayesianConv2DTranspose, BayesianDense, BayesianLayer
 
 
 class Encoder(Stack):
@@ -53,18 +53,16 @@ class Networks:
             hidden = [Block("dense", config.hidden_units, activation="relu") for _ in range(3)]
             return Encoder(self._shape, [*hidden, Block("dense", outputs)])
 
-        def conv(width: int, window: int, stride: int, activation: str, pool: str | None = None) -> Block:
+        def conv(width: int, activation: str, pool: str | None = None) -> Block:
             normal = config.encoder_initializer == "normal"
             initializer = keras.initializers.RandomNormal(stddev=0.02) if normal else "glorot_uniform"
-            return Block("conv", width, window, stride, activation=activation, pool=pool, initializer=initializer)
+            return Block("conv", width, 4, 2, activation=activation, pool=pool, initializer=initializer)
 
-        inner = "leaky" if config.activation == "relu" else config.activation
-        blocks = [conv(width, 4, 2, inner) for width in self._widths]
-        blocks[-1:-1] = [conv(self._widths[-2], 3, 1, inner) for _ in range(config.depth)]
+        blocks = [conv(width, "leaky") for width in self._widths]
         blocks += {
-            "pooled": [conv(outputs, 4, 2, "tanh", "average")],
-            "linear": [conv(8 * config.width, 4, 2, "tanh", "average"), Block("dense", outputs)],
-            "dense": [Block("dense", 8 * config.width, activation=inner), Block("dense", outputs)],
+            "pooled": [conv(outputs, "tanh", "average")],
+            "linear": [conv(8 * config.width, "tanh", "average"), Block("dense", outputs)],
+            "dense": [Block("dense", 8 * config.width, activation="leaky"), Block("dense", outputs)],
         }[config.encoder_output]
         return Encoder(self._shape, blocks)
 
@@ -76,7 +74,6 @@ class Networks:
             self._layer("dense", math.prod(grid)),
             keras.layers.Reshape(grid),
             self._layer("transpose", self._widths[-2], self._sides[-2]),
-            *(self._layer("conv", self._widths[-2]) for _ in range(self._config.depth)),
         ]
         return Decoder([self.latents], blocks)
 
@@ -94,16 +91,13 @@ class Networks:
         return Decoder((self._sides[-2], self._sides[-2], self._widths[-2]), blocks)
 
     def _layer(self, kind: str, width: int, size: int | None = None, last: bool = False) -> keras.layers.Layer:
-        activation = None if last else "relu" if self._mlp else self._config.activation
-        window, stride = (4, 2) if kind == "transpose" else (3, 1)
+        activation = None if last else "relu"
         if not self._bayesian:
-            return Block(kind, width, window, stride, activation=activation, size=size)
+            return Block(kind, width, 4, 2, activation=activation, size=size)
         shared: dict[str, Any] = {
             "activation": ACTIVATIONS[activation],
             "initial_log_stddev": self._config.initial_log_stddev,
         }
         if kind == "dense":
             return BayesianDense(width, local_reparameterisation=self.local_noise, **shared)
-        if kind == "conv":
-            return BayesianConv2D(width, window, stride, "same", **shared)
-        return BayesianConv2DTranspose(width, window, stride, "same", output_size=size, **shared)
+        return BayesianConv2DTranspose(width, 4, 2, "same", output_size=size, **shared)

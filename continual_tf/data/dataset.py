@@ -1,5 +1,6 @@
 """One source as training and test images, split as the settings ask."""
 
+import math
 import zlib
 from dataclasses import dataclass, replace
 
@@ -21,8 +22,8 @@ class Dataset:
     test: Split
     classes: list[str]  # What the splits' labels index; empty without labels.
     unit_range: bool
-    held_out: bool
-    fingerprint: int
+    train_fingerprint: int
+    test_fingerprint: int
 
 
 def load_dataset(source: Source, size: int, config: RunConfig, *, must_have_classes: bool = False) -> Dataset:
@@ -41,21 +42,23 @@ def load_dataset(source: Source, size: int, config: RunConfig, *, must_have_clas
     everything = Split(pixels, structure.rows, labels, np.zeros_like(labels), channels)
     train = everything.subset(splits == TRAIN)
     test = everything.subset(splits == (TEST if TEST in splits else VALIDATION))
-    fingerprint = zlib.crc32(decoded.checksums[train.rows].tobytes() + train.labels.tobytes())
 
     if source.location in ("mnist", "fashion_mnist") and config.resplit:
         pooled = everything.subset(np.argsort(splits, kind="stable")).sample(len(everything), seed=547)
         is_train = np.arange(len(pooled)) < len(train)
         train, test = pooled.subset(is_train), pooled.subset(~is_train)
-    held_out = not len(test) or config.eval_split == "validation"
     if not len(test):
         train, test = train.hold_out(config.data_seed)
     if config.eval_split == "validation":
         train, test = train.hold_out(config.data_seed + 1)
-    count = min(round(len(train) * config.train_fraction) or 1, config.train_limit or len(train))
-    if count < len(train):
-        train = train.sample(count, config.data_seed)
-    return Dataset(source, train, test, classes, unit_range, held_out, fingerprint)
+    kept = min(config.train_fraction, (config.train_limit or math.inf) / max(1, len(train)))
+    if kept < 1:
+        train, _ = train.hold_out(config.data_seed + 2, 1 - kept)
+
+    def fingerprint(split: Split) -> int:
+        return zlib.crc32(decoded.checksums[split.rows].tobytes() + split.labels.tobytes())
+
+    return Dataset(source, train, test, classes, unit_range, fingerprint(train), fingerprint(test))
 
 
 def load_images(source: Source, layout: Layout, config: RunConfig) -> Split:

@@ -1,7 +1,7 @@
 """What a run knows of its data without the images. It is stored in `config.json`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 
@@ -14,8 +14,8 @@ class TaskInfo:
     outputs: list[int]  # The class output of each; empty in a run without labels.
     counts: list[int]  # Training images of each output.
     unit_range: bool  # LTS's code scores the set in [0, 1], not in [-1, 1].
-    held_out: bool  # It is scored on a part of its training files.
-    fingerprint: int  # Of the training files' pixels and classes.
+    train_fingerprint: int  # Of its source's training pixels and classes.
+    test_fingerprint: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Layout:
     def outputs_after(self, count: int) -> int:
         """How many class outputs the first `count` tasks use."""
         return max((output + 1 for task in self.tasks[:count] for output in task.outputs), default=0)
+
+    def up_to_source(self, source: int) -> Self:
+        tasks = [task for task in self.tasks if task.source <= source]
+        classes = self.classes[: self.outputs_after(len(tasks))]
+        return replace(self, classes=classes, locations=self.locations[: source + 1], tasks=tasks)
 
     def describe(self) -> str:
         lines = [f"Images: {self.size}×{self.size}×{self.channels}, {'with' if self.labelled else 'no'} labels"]

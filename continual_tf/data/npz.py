@@ -55,6 +55,8 @@ class Npz:
                 f"it has the arrays {', '.join(keys.values()) or '(none)'}; "
                 "expected x_train, y_train, x_test and y_test, or images and labels"
             )
+        for split in images.keys() - labels.keys() if labels else ():
+            raise ValueError(f"only some of its images have labels; y_{split} is missing")
         low, high = _pixel_range(list(images.values()))
         return {split: (_to_uint8(array, low, high), labels.get(split)) for split, array in images.items()}
 

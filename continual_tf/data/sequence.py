@@ -1,5 +1,6 @@
 """Turns `--seq` into checked tasks, and joins them to the tasks that a run has already learnt."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -47,7 +48,7 @@ def load_tasks(config: RunConfig, stored: Layout | None = None, finished: int = 
         if train is None:
             raise UserError(
                 f"The training images of {task.name} have changed since this run began. "
-                "Restore them, or start again in another --workdir."
+                "Restore them, or use `rewind` to drop the task and add it anew."
             )
         if test is None:
             note(f"{task.name} has no {config.eval_split} images, so it will not be scored.")
@@ -58,7 +59,10 @@ def _reload(config: RunConfig, layout: Layout, index: int, finished: int) -> Dat
     needed = any(task.source == index for task in layout.tasks[finished:])
     data_dir = sources.data_folder(config.data_dir)
     try:
-        source = sources.find(layout.locations[index], data_dir, download=needed)
+        # A path that is gone is looked for again as it was typed, in case the data has moved.
+        place = layout.locations[index]
+        moved = os.path.isabs(place) and not os.path.exists(place)
+        source = sources.find(config.seq[index] if moved else place, data_dir, download=needed)
         return load_dataset(source, layout.size, config, must_have_classes=layout.labelled)
     except UserError as error:
         if needed:
@@ -71,9 +75,10 @@ def _splits(layout: Layout, index: int, dataset: Dataset | None) -> tuple[Split 
     task = layout.tasks[index]
     if dataset is None:
         return None, None
-    unchanged = dataset.fingerprint == task.fingerprint
-    if dataset.held_out and not unchanged:
-        note(f"The files of {task.name} have changed, so the images held out for scoring are unknown.")
+    unchanged = dataset.train_fingerprint == task.train_fingerprint
+    # With neither as it was, what now looks like a test image may have been trained on.
+    if not unchanged and dataset.test_fingerprint != task.test_fingerprint:
+        note(f"The files of {task.name} have changed, so its test images are unknown.")
         return None, None
     position = {name: label for label, name in enumerate(dataset.classes)}
     present = [i for i, name in enumerate(task.classes) if name in position]
@@ -93,7 +98,7 @@ def _extended(layout: Layout, dataset: Dataset, config: RunConfig) -> Layout:
     if train.channels > layout.channels:
         note(f"{source.name} is in colour, but this run is grey; it is converted.")
     counts = np.bincount(train.labels[train.labels >= 0], minlength=len(dataset.classes))
-    for label in np.flatnonzero(counts == 0):
+    for label in np.flatnonzero(counts == 0) if layout.labelled or config.classes_per_task else ():
         raise UserError(f"{source.location}: the class '{dataset.classes[label]}' has no training images.")
     tasks, outputs = list(layout.tasks), {name: output for output, name in enumerate(layout.classes)}
     names = set(layout.names)
@@ -112,8 +117,8 @@ def _extended(layout: Layout, dataset: Dataset, config: RunConfig) -> Layout:
                 outputs=[outputs.setdefault(key, len(outputs)) for key in keys],
                 counts=counts[labels].tolist() if keys else [],
                 unit_range=dataset.unit_range,
-                held_out=dataset.held_out,
-                fingerprint=dataset.fingerprint,
+                train_fingerprint=dataset.train_fingerprint,
+                test_fingerprint=dataset.test_fingerprint,
             )
         )
     if len(outputs) > MAX_CLASSES:

@@ -77,11 +77,11 @@ class Split:
             index = slice(start, start + size)
             yield self.images(index), self.labels[index].astype(np.int32)
 
-    def hold_out(self, seed: int) -> tuple[Self, Self]:
-        """The rest, and a seeded tenth of each class. A class of one image is not held out."""
+    def hold_out(self, seed: int, share: float = 0.1) -> tuple[Self, Self]:
+        """The rest, and a seeded `share` of each class. Every class keeps at least one image in the rest."""
         order = np.random.RandomState(seed).permutation(len(self))
         order = order[np.argsort(self.labels[order], kind="stable")]
         held = np.zeros(len(self), bool)
         for members in np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1):
-            held[members[: min(max(1, round(len(members) / 10)), len(members) - 1)]] = True
+            held[members[: min(max(1, round(len(members) * share)), len(members) - 1)]] = True
         return self.subset(~held), self.subset(held)

@@ -1,6 +1,7 @@
 """Reads splits and classes from the paths of a source's images."""
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -70,15 +71,18 @@ def _places(
     # Folders that hold everything mean nothing, unless one of them is a split.
     depth = next((i for i, name in enumerate(wrappers) if name.lower() in _SPLITS), len(wrappers))
     tops = {folder[depth].lower() if len(folder) > depth else "" for folder in folders}
-    has_splits = tops <= _SPLITS.keys()
-    if not has_splits and {TRAIN, TEST} <= {_SPLITS.get(top) for top in tops}:
-        stray = min(tops - _SPLITS.keys()) or "loose images"
-        raise UserError(f"{source.location} has train and test folders, and also {stray}. Move that out.")
+    splits = {top: _split_named(top) for top in tops}
+    has_splits = None not in splits.values() and (TRAIN in splits.values() or tops <= _SPLITS.keys())
+    # Among many folders, bullet_train and test_tube are classes.
+    named = set((splits if len(tops) <= 5 else {top: _SPLITS.get(top) for top in tops}).values())
+    if not has_splits and TRAIN in named and named & {TEST, VALIDATION}:
+        stray = min(top for top, split in splits.items() if split is None) or "loose images"
+        raise UserError(f"{source.location} has folders for training and testing, and also {stray}. Move that out.")
     places = {}
     for folder in folders:
         below, split = folder[depth:], TRAIN
         if has_splits:
-            split = _SPLITS[below[0].lower()]
+            split = splits[below[0].lower()] or TRAIN
             below = below[2:] if below[1:2] == below[:1] else below[1:]
         places[folder] = (split, _text(below[0]) if below else "")
     loose = [folder for folder, (_, name) in places.items() if not name]
@@ -88,6 +92,11 @@ def _places(
             f"'{'/'.join(loose[0]) or '.'}'. Put every image in a class folder, or none."
         )
     return places
+
+
+def _split_named(folder: str) -> int | None:
+    """The split in a name such as train, training_set or test2017."""
+    return next((_SPLITS[word] for word in re.findall("[a-z]+", folder) if word in _SPLITS), None)
 
 
 def _text(name: str) -> str:

@@ -1,0 +1,52 @@
+"""Sorts run folders into groups that differ in their seed alone."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from continual_tf.config import RunConfig
+from continual_tf.results import Results
+from continual_tf.run_folder import RunFolder, Stored
+
+_INCIDENTAL = {"seed", "seq"} | {field.name for field in dataclasses.fields(RunConfig) if field.metadata["may_change"]}
+
+
+@dataclass
+class Group:
+    stored: Stored  # Of the first run.
+    folders: list[RunFolder]
+    results: list[Results]
+    label: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.stored.settings['method']}, {self.stored.settings['recipe']}"
+
+
+def _telling(stored: Stored) -> dict[str, Any]:
+    return {name: value for name, value in stored.settings.items() if name not in _INCIDENTAL}
+
+
+def group(folders: Sequence[RunFolder]) -> list[Group]:
+    """A seed that comes twice counts once."""
+    found: dict[str, Group] = {}
+    seen = set()
+    for folder in folders:
+        stored, results = folder.read(), folder.read_results()
+        key = repr((stored.program, _telling(stored), stored.layout.tasks, results.tasks))
+        if (key, stored.settings["seed"]) not in seen:
+            seen.add((key, stored.settings["seed"]))
+            members = found.setdefault(key, Group(stored, [], []))
+            members.folders.append(folder)
+            members.results.append(results)
+    for each in found.values():
+        namesakes = [other for other in found.values() if other.name == each.name and other is not each]
+        differences = [
+            f"{name}={value}"
+            for name, value in _telling(each.stored).items()
+            if any(other.stored.settings.get(name) != value for other in namesakes)
+        ]
+        told_apart = differences or [each.folders[0].path.resolve().name] * bool(namesakes)
+        each.label = ", ".join([each.name, *told_apart, *[f"{len(each.results)} seeds"] * (len(each.results) > 1)])
+    return list(found.values())
