@@ -84,7 +84,7 @@ def test_glyphs_follow_their_factors():
 
 def test_prepared_tfds_data_needs_no_network(tmp_path, monkeypatch):
     library = tfds.library()
-    images = np.stack([picture(seed, (32, 32)) for seed in range(20)])
+    images = np.stack([picture(seed % 10, (32, 32)) for seed in range(20)])
     features = library.features.FeaturesDict(
         {"image": library.features.Image(shape=(32, 32, 3)), "label": library.features.ClassLabel(num_classes=10)}
     )
