@@ -93,11 +93,7 @@ def with_experiment(program: Program, given: Mapping[str, Any]) -> dict[str, Any
 
 
 def _train(program: Program, given: dict[str, Any]) -> None:
-    seeds, baselines, dry_run = (
-        given.pop("seeds", []),
-        given.pop("baselines", []),
-        given.pop("dry_run", False),
-    )
+    seeds, baselines, is_dry = (given.pop("seeds", []), given.pop("baselines", []), given.pop("dry_run", False))
     if not all(seed.isdecimal() for seed in seeds) or len(set(map(int, seeds))) < len(seeds):
         raise UserError(f"--seeds takes different whole numbers, such as 0,1,2; not {','.join(seeds)}.")
     if seeds and "seed" in given:
@@ -106,7 +102,7 @@ def _train(program: Program, given: dict[str, Any]) -> None:
     for method in baselines:
         check_choice("baselines", method, list(program.methods))
 
-    from continual_tf import groups, report, tables, training
+    from continual_tf import dry_run, groups, report, tables, training
 
     root = Path(training.workdir_of(program, main_config, several_seeds=bool(seeds))).expanduser()
     configs = []
@@ -118,9 +114,9 @@ def _train(program: Program, given: dict[str, Any]) -> None:
         for seed in seeds or [main_config.seed]:
             workdir = place / f"seed_{seed}" if seeds else place
             configs.append(program.resolve({**settings, "seed": int(seed), "workdir": workdir}))
-    if dry_run:
+    if is_dry:
         for config in configs[:: len(seeds) or 1]:
-            print(training.dry_run(program, config))
+            print(dry_run.describe(program, config))
         return
     folders = training.train_all(program, configs)
     if training.is_chief():

@@ -71,8 +71,7 @@ class RunConfig:
     resplit: bool = setting(False, "Pools MNIST's and Fashion's splits and cuts them anew, as LTS's code does.")
     shift_svhn: bool = setting(False, "Gives SVHN's digit d the class d - 1, as LTS's code does.")
     mixed_ranges: bool = setting(
-        False,
-        "Fits grey sets and SVHN into the brighter half of the pixel range, as LTS's Tables 4 and 7 do.",
+        False, "Fits grey sets and SVHN into the brighter half of the pixel range, as LTS's Tables 4 and 7 do."
     )
 
     checkpoint_seconds: float = setting(60.0, "Time between checkpoints within a task.", may_change=True)

@@ -42,9 +42,7 @@ class Anchor:
 
 
 def fisher(
-    objective: Callable[..., tf.Tensor],
-    examples: Iterable[Sequence[tf.Tensor]],
-    weights: Sequence[tf.Variable],
+    objective: Callable[..., tf.Tensor], examples: Iterable[Sequence[tf.Tensor]], weights: Sequence[tf.Variable]
 ) -> list[tf.Tensor]:
     """The mean over `examples` of the squared gradient of each one's own `objective(*example)`."""
 
@@ -56,8 +54,5 @@ def fisher(
 
     totals, count = [tf.zeros(weight.shape) for weight in weights], 0
     for example in examples:
-        totals, count = (
-            [total + square for total, square in zip(totals, squares(example), strict=True)],
-            count + 1,
-        )
+        totals, count = ([total + square for total, square in zip(totals, squares(example), strict=True)], count + 1)
     return [total / count for total in totals]

@@ -47,10 +47,7 @@ def _kernel_gradient(large: tf.Tensor, small: tf.Tensor, kernel: tf.Tensor) -> t
 
 @tf.custom_gradient
 def _halve(x: tf.Tensor, kernel: tf.Tensor) -> _WithGradient:
-    return tf.nn.conv2d(x, kernel, 2, "SAME"), lambda dy: (
-        _double(dy, kernel),
-        _kernel_gradient(x, dy, kernel),
-    )
+    return tf.nn.conv2d(x, kernel, 2, "SAME"), lambda dy: (_double(dy, kernel), _kernel_gradient(x, dy, kernel))
 
 
 @tf.custom_gradient

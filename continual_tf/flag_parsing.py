@@ -36,12 +36,7 @@ def _fields(program: Program) -> list[dataclasses.Field[Any]]:
 def parse(program: Program, arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """The positional words, and the flags that were given."""
     values = flags.FlagValues()
-    definers = {
-        bool: flags.DEFINE_bool,
-        int: flags.DEFINE_integer,
-        float: flags.DEFINE_float,
-        tuple: flags.DEFINE_list,
-    }
+    definers = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float, tuple: flags.DEFINE_list}
     for field in _fields(program):
         define: Any = definers.get(value_type(field), flags.DEFINE_string)
         define(field.name, None, field.metadata["help"], flag_values=values)

@@ -87,6 +87,8 @@ class Loop:
                         bar.set_postfix({name: f"{values[-1]:.3g}" for name, values in losses.items()}, refresh=False)
                     if phase.watched and done < steps and _passes(first, done, max(100, steps // CURVE_POINTS)):
                         recorder.watch()
+                    if done < steps and _passes(first, done, max(1000, steps // CURVE_POINTS)):
+                        recorder.draw()
                     recorder.save_if_due()
                 bar.update(count)
                 if self._signals:

@@ -28,11 +28,7 @@ class Adam:
     """
 
     def __init__(
-        self,
-        weights: Mapping[str, keras.Variable],
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        decay: float = 0.0,
+        self, weights: Mapping[str, keras.Variable], beta1: float = 0.9, beta2: float = 0.999, decay: float = 0.0
     ) -> None:
         self._names = [name for name, weight in weights.items() if weight.trainable]
         self.weights = [weights[name].value for name in self._names]

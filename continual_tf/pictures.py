@@ -47,18 +47,12 @@ def overview(learner: Learner, images: Examples, count: int = 2 * COLUMNS, seed:
     samples, pairs = [], []
     for task in shown_tasks(learner):
         for row, start in enumerate(range(0, count, COLUMNS)):
-            asked = {
-                "task": np.full(min(COLUMNS, count - start), task),
-                "seed": np.array([seed, task << 16 | row]),
-            }
+            asked = {"task": np.full(min(COLUMNS, count - start), task), "seed": np.array([seed, task << 16 | row])}
             samples.append(signatures["generate"](asked)["images"])
     for task, group in images.items():
         for start in range(0, len(group), COLUMNS):
             real = group[start : start + COLUMNS]
-            pairs += [
-                real,
-                signatures["reconstruct"]({"images": real, "task": np.full(len(real), task)})["images"],
-            ]
+            pairs += [real, signatures["reconstruct"]({"images": real, "task": np.full(len(real), task)})["images"]]
     return {"samples": sheet(samples)} | ({"reconstructions": sheet(pairs)} if pairs else {})
 
 

@@ -50,13 +50,7 @@ def heat_map(group: Group) -> bytes:
         for row, column in np.argwhere(np.isfinite(matrix)):
             dark = sum(image.to_rgba(matrix[row, column])[:3]) < 1.6
             axes.text(
-                column,
-                row,
-                f"{matrix[row, column]:.1f}",
-                ha="center",
-                va="center",
-                size=8,
-                color="w" if dark else "k",
+                column, row, f"{matrix[row, column]:.1f}", ha="center", va="center", size=8, color="w" if dark else "k"
             )
     return _png(figure)
 

@@ -47,6 +47,13 @@ class Recorder:
                 if value is not None and math.isfinite(value):
                     self._scores(task, {self._learner.metric: value})
 
+    def draw(self) -> dict[str, np.ndarray]:
+        """Logs samples and reconstructions."""
+        sheets = pictures.overview(self._learner, pictures.examples(self._learner, self._tasks.test))
+        for name, pixels in sheets.items():
+            self._board.picture(name, pixels, self._progress.step)
+        return sheets
+
     def finish_task(self) -> None:
         """Scores every task so far, draws the pictures and saves."""
         learner, results = self._learner, self._progress.results
@@ -59,8 +66,7 @@ class Recorder:
         results.parameters.append(sum(learner.parameter_counts().values()))
         for task, metrics in scores.items():
             self._scores(task, metrics)
-        for name, pixels in pictures.overview(learner, pictures.examples(learner, self._tasks.test)).items():
-            self._board.picture(name, pixels, self._progress.step)
+        for name, pixels in self.draw().items():
             pictures.save(self._folder.figures / f"{name}_after_task_{learner.task}.png", pixels)
         self._progress.task_step = 0
         self._charge_time(to_task=False)

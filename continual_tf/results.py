@@ -36,12 +36,7 @@ def summarise(metric: str, matrix: Sequence[Row]) -> dict[str, Any]:
             forgetting.append(max(earlier) - direction * last)
         if last is not None and (first := matrix[task][task]) is not None:
             transfer.append(direction * (last - first))
-    return {
-        "final": final,
-        "mean": mean(final),
-        "forgetting": mean(forgetting),
-        "backward_transfer": mean(transfer),
-    }
+    return {"final": final, "mean": mean(final), "forgetting": mean(forgetting), "backward_transfer": mean(transfer)}
 
 
 @dataclass

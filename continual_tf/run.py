@@ -98,12 +98,7 @@ class Run:
             return saved_model.write(learner, Path(output or self.folder.saved_model).expanduser(), progress.step)
 
     def sample(
-        self,
-        output: str | Path = "",
-        images: str | Path = "",
-        task: int | None = None,
-        count: int = 48,
-        seed: int = 0,
+        self, output: str | Path = "", images: str | Path = "", task: int | None = None, count: int = 48, seed: int = 0
     ) -> list[Path]:
         """Draws samples, reconstructions, interpolations and traversals, of the test sets or of `images`."""
         if not 1 <= count <= MOST_SAMPLES or not 0 <= seed < 2**31:

@@ -64,10 +64,7 @@ class RunFolder:
             raise UserError(f"{self.path} is not a run folder: it has no config.json.")
         with _reading(self.config) as content:
             stored = Stored(
-                content["program"],
-                content["settings"],
-                Layout.from_json(content["layout"]),
-                content["versions"],
+                content["program"], content["settings"], Layout.from_json(content["layout"]), content["versions"]
             )
         if program and stored.program != program:
             raise UserError(f"{self.path} was made by run_{stored.program}.py, not run_{program}.py.")

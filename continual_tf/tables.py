@@ -91,10 +91,7 @@ def as_text(tables: Sequence[Table]) -> str:
         widths = [max(map(len, column)) for column in columns]
         lines = [
             "  ".join(
-                [
-                    first.ljust(widths[0]),
-                    *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)),
-                ]
+                [first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))]
             )
             for first, *rest in zip(*columns, strict=True)
         ]
@@ -117,14 +114,7 @@ def as_csv(tables: Sequence[Table]) -> str:
                 if values:
                     spread = statistics.stdev(values) if len(values) > 1 else ""
                     writer.writerow(
-                        [
-                            text(table.metric),
-                            text(line.label),
-                            text(column),
-                            mean(values),
-                            spread,
-                            len(values),
-                        ]
+                        [text(table.metric), text(line.label), text(column), mean(values), spread, len(values)]
                     )
     return output.getvalue()
 
@@ -132,15 +122,7 @@ def as_csv(tables: Sequence[Table]) -> str:
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "[": "{[}",
-        "]": "{]}",
-        "*": "{*}",
-        "±": r"$\pm$",
-        "–": "--",
-    }
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "–": "--"}
     | {"\n": " ", "\r": " "}
 )
 

@@ -1,10 +1,8 @@
 """Starts or continues a run: checks everything, drives the loop, then exports and reports."""
 
 import contextlib
-import dataclasses
 import json
 import os
-import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -58,14 +56,14 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
         if chief and existed:
             stack.enter_context(folder.lock())
         if config.has_workers:  # They must connect before TensorFlow does anything else, such as reading TFDS.
-            _runtime(config)
-        checkpoint, tasks = _open(program, config, folder)
+            make_runtime(config)
+        checkpoint, tasks = open_run(program, config, folder)
         learner = program.learner(config, tasks.layout)
 
         from continual_tf.loop import Loop, training_data
         from continual_tf.recorder import Recorder
 
-        runtime = _runtime(config)
+        runtime = make_runtime(config)
         progress = checkpoint.progress if checkpoint else Progress(Results(learner.metric))
         unfinished = progress.finished < len(tasks.layout.tasks)
         if unfinished:
@@ -84,10 +82,7 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
         if chief:
             print(f"Run folder: {folder.path}\n{tasks.layout.describe()}\nOn {runtime.describe()}", flush=True)
             if checkpoint:
-                print(
-                    f"Continuing from step {progress.step}." if unfinished else "Already finished.",
-                    flush=True,
-                )
+                print(f"Continuing from step {progress.step}." if unfinished else "Already finished.", flush=True)
         if unfinished:
             recorder = None
             if chief:
@@ -99,14 +94,15 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
         runtime.barrier()
 
 
-def _runtime(config: RunConfig) -> "Runtime":
+def make_runtime(config: RunConfig) -> "Runtime":
     load_tensorflow()
     from continual_tf.runtime import Runtime
 
     return Runtime(config)
 
 
-def _open(program: Program, config: RunConfig, folder: RunFolder) -> tuple[Checkpoint | None, Tasks]:
+def open_run(program: Program, config: RunConfig, folder: RunFolder) -> tuple[Checkpoint | None, Tasks]:
+    """The folder's newest checkpoint, if any, and the data that is left to learn or to score."""
     stored = folder.continued_by(program.name, config)
     checkpoint = checkpoints.load(folder.checkpoints)
     if checkpoint is None and folder.results.exists():
@@ -115,12 +111,7 @@ def _open(program: Program, config: RunConfig, folder: RunFolder) -> tuple[Check
 
 
 def _finish(
-    program: Program,
-    learner: "Learner",
-    tasks: Tasks,
-    runtime: "Runtime",
-    progress: Progress,
-    folder: RunFolder,
+    program: Program, learner: "Learner", tasks: Tasks, runtime: "Runtime", progress: Progress, folder: RunFolder
 ) -> None:
     """Writes whatever is missing, so that a run killed at its very end is completed by repeating it."""
     from continual_tf import pictures, saved_model
@@ -172,44 +163,3 @@ def tensorflow_failures() -> Iterator[None]:
             reason = error.message.strip().splitlines()[0]
             raise UserError(f"Out of disk space, memory or rights; what was saved is intact. {reason}") from error
         raise
-
-
-def dry_run(program: Program, config: RunConfig) -> str:
-    """Describes the run, timing a few steps of its first and last task on throwaway weights."""
-    folder = RunFolder(workdir_of(program, config))
-    _, tasks = _open(program, config, folder)
-    layout = tasks.layout
-    plan = [program.learner(config, layout).steps(task) for task in range(len(layout.tasks))]
-
-    from continual_tf.loop import training_data
-
-    runtime = _runtime(config)
-    trial = 4 * runtime.steps_per_call
-    learner = program.learner(dataclasses.replace(config, max_steps=trial), layout)
-    usable = [task for task, train in enumerate(tasks.train) if train is not None]
-    pace: dict[int, dict[str, float]] = {}
-    for task in dict.fromkeys(usable[:1] + usable[-1:]):
-        with runtime.scope():
-            learner.grow(task)
-        learner.start_task()
-        for phase in learner.phases(training_data(learner, tasks, task)):
-            take_steps, times = runtime.compile(phase, trial, seed=0), []
-            for call in runtime.calls(phase, 0, trial):
-                began = time.perf_counter()
-                take_steps(*call)
-                times.append((time.perf_counter() - began) / runtime.steps_per_call)
-            pace.setdefault(task, {})[phase.name] = min(times)
-    seconds = sum(
-        steps * pace.get(task, pace[usable[-1]])[name] for task in usable for name, steps in plan[task].items()
-    )
-    counts = learner.parameter_counts() if usable else {}
-    by_network = ", ".join(f"{name} {count:,}" for name, count in counts.items())
-    return "\n".join(
-        [
-            *(f"{name} = {value}" for name, value in dataclasses.asdict(config).items()),
-            f"\nRun folder: {folder.path}\n{layout.describe()}",
-            *(f"Steps on {name}: {steps}" for name, steps in zip(layout.names, plan, strict=True)),
-            f"Parameters: {sum(counts.values()):,} ({by_network})",
-            f"Estimated training time: {seconds / 60:.1f} minutes on {runtime.describe()}, without evaluation\n",
-        ]
-    )

@@ -12,15 +12,7 @@ from continual_tf import ops
 from continual_tf.context import Context, Noise
 from continual_tf.data.layout import Layout
 from continual_tf.data.split import UNLABELLED, Split
-from continual_tf.learner import (
-    Learner,
-    Scores,
-    Signature,
-    Tensors,
-    load_variables,
-    mean_scores,
-    scoring_function,
-)
+from continual_tf.learner import Learner, Scores, Signature, Tensors, load_variables, mean_scores, scoring_function
 from lts_tf import analysis, export, losses
 from lts_tf.config import LtsConfig
 from lts_tf.families import family_of

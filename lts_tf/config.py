@@ -94,9 +94,7 @@ class LtsConfig(RunConfig):
     reset_optimizers: bool = setting(False, "Clears Adam's moments before each task.")
 
     stochastic_test: bool = setting(
-        False,
-        "Adds stochastic_* scores, with batch statistics and dropout as in the authors' code.",
-        may_change=True,
+        False, "Adds stochastic_* scores, with batch statistics and dropout as in the authors' code.", may_change=True
     )
     extra_metrics: tuple[str, ...] = setting(
         (),

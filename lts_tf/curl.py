@@ -133,10 +133,7 @@ class CurlLearner(ReplayLearner):
         clustered = replace(train[-1], labels=_k_means(train[-1], self.config.components, self.seed("clusters")))
         # The clusters of a task have no names until it ends.
         yield Phase(
-            "student",
-            Batches([clustered], self.config.batch_size, self.seed("batches")),
-            self.step,
-            watched=False,
+            "student", Batches([clustered], self.config.batch_size, self.seed("batches")), self.step, watched=False
         )
 
     def step(self, batch: Tensors, context: Context) -> Tensors:

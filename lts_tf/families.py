@@ -63,10 +63,7 @@ def _stem_generator(shape: Shape, doublings: int, parts: tuple[int, ...]) -> lis
     start, *sides = reversed(halvings(shape[0], doublings))
     blocks = [_authors("dense", start * start * 256, parts=parts, reshape=(start, start, 256), **_RELU)]
     for side in sides[:2]:
-        blocks += [
-            _authors("transpose", 256, 3, 2, size=side, **_RELU),
-            _authors("transpose", 256, 3, **_RELU),
-        ]
+        blocks += [_authors("transpose", 256, 3, 2, size=side, **_RELU), _authors("transpose", 256, 3, **_RELU)]
     blocks += [_authors("transpose", 128, 3, 2, size=side, **_RELU) for side in sides[2:]]
     return [*blocks, _authors("transpose", shape[2], 3, activation="tanh")]
 
@@ -133,15 +130,7 @@ def _compact_classifier(size: int, spec: tuple[str, ...], outputs: int) -> list[
             size //= stride
             pool = {"p": "early", "end": None if small else "average"}.get(following)
             blocks.append(
-                Block(
-                    "conv",
-                    int(item),
-                    3,
-                    stride,
-                    pool=pool,
-                    dropout=0.2 * (small and following == "end"),
-                    **_RELU,
-                )
+                Block("conv", int(item), 3, stride, pool=pool, dropout=0.2 * (small and following == "end"), **_RELU)
             )
     return [*blocks, Block("dense", outputs)]
 
@@ -164,17 +153,7 @@ def family_of(config: LtsConfig, layout: Layout) -> Family:
         "S32": Family(100, 100, gen32, gen32, _trunk_b, _trunk_b, _cnn, _cnn, low=unit, adversary=True),
         "S32b": Family(100, 100, gen32, gen32, _trunk_b, _trunk_a, _trunk_a, _cnn, low=unit, joint_elbo=True),
         "U32": Family(
-            100,
-            100,
-            gen32,
-            gen32,
-            _trunk_b,
-            _trunk_b,
-            mlp,
-            _cnn,
-            low=-1.0,
-            domain_reads_z=True,
-            prior_from_labels=True,
+            100, 100, gen32, gen32, _trunk_b, _trunk_b, mlp, _cnn, low=-1.0, domain_reads_z=True, prior_from_labels=True
         ),
         "U64": Family(
             100,

@@ -46,10 +46,7 @@ class Student:
         self.latent_encoder = LatentEncoder(family, layout.shape, self.latents)
         domain_input = [self.latents] if family.domain_reads_z else layout.shape
         self.domain_encoder = Stack(domain_input, family.domain_encoder(self.domains))
-        self.networks: dict[str, Stack] = {
-            "latent_encoder": self.latent_encoder,
-            "domain_encoder": self.domain_encoder,
-        }
+        self.networks: dict[str, Stack] = {"latent_encoder": self.latent_encoder, "domain_encoder": self.domain_encoder}
         if self.classes:
             self.class_encoder = self.networks["class_encoder"] = Stack(
                 layout.shape, family.class_encoder(self.classes)

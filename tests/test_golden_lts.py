@@ -22,17 +22,8 @@ def build(family):
     learner = PROGRAM.learner(config, layout_of(*SHAPES[family], labelled=family[0] == "S", tasks=4))
     learner.grow(3)
     student, teacher = learner.student, learner.teacher
-    nets = {
-        "G": teacher.generator,
-        "D": teacher.critic,
-        "Ez": student.latent_encoder,
-        "Ed": student.domain_encoder,
-    }
-    nets |= {
-        "Es": student.networks.get("class_encoder"),
-        "Dec": student.decoder,
-        "Aux": learner.trainer.adversary,
-    }
+    nets = {"G": teacher.generator, "D": teacher.critic, "Ez": student.latent_encoder, "Ed": student.domain_encoder}
+    nets |= {"Es": student.networks.get("class_encoder"), "Dec": student.decoder, "Aux": learner.trainer.adversary}
     return learner, {name: net for name, net in nets.items() if net is not None}
 
 

@@ -97,8 +97,4 @@ def test_three_training_iterations(learner, monkeypatch):
 def test_vcae_parameter_counts():
     learner = PROGRAM.learner(PROGRAM.resolve({"seq": "unused"}), layout_of(28, 1, False, 2))
     learner.grow(1)
-    assert learner.parameter_counts() == {
-        "encoders": 2 * 74_128,
-        "heads": 2 * 2 * 50_208,
-        "shared": 2 * 8_465,
-    }
+    assert learner.parameter_counts() == {"encoders": 2 * 74_128, "heads": 2 * 2 * 50_208, "shared": 2 * 8_465}

@@ -152,10 +152,7 @@ class BayesianDense(BayesianLayer):
         return (*input_shape[:-1], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "units": self.units,
-            "local_reparameterisation": self.local_reparameterisation,
-        }
+        return super().get_config() | {"units": self.units, "local_reparameterisation": self.local_reparameterisation}
 
 
 class _BayesianConvolution(BayesianLayer):

@@ -105,12 +105,7 @@ class VaeLearner(Learner[VcaeConfig]):
         rate = config.learning_rate * schedule_factor(config.schedule, context.progress)
         self.own_adam.apply(own, rate)
         self.update_shared(shared, rate)
-        return {
-            "loss": loss,
-            "bound": tf.reduce_mean(bound),
-            "latent_kl": tf.reduce_mean(kl),
-            "penalty": penalty,
-        }
+        return {"loss": loss, "bound": tf.reduce_mean(bound), "latent_kl": tf.reduce_mean(kl), "penalty": penalty}
 
     def update_shared(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor | float) -> None:
         self.shared_adam.apply(gradients, rate)

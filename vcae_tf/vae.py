@@ -44,13 +44,7 @@ class Vae:
         return tf.transpose(losses.logistic_log_likelihood(x[:, None], tf.sigmoid(logits), log_scale))
 
     def bound(
-        self,
-        x: tf.Tensor,
-        context: Context,
-        draws: int = 1,
-        *,
-        together: bool = False,
-        weighted: bool = False,
+        self, x: tf.Tensor, context: Context, draws: int = 1, *, together: bool = False, weighted: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each image's ELBO over `draws` (VCAE, Eq. 6), or IWAE's bound if `weighted`; and its latent KL.
 

@@ -99,13 +99,7 @@ def _fill(folder: Path, source: Source, size: int, stamp: str) -> None:
         structure = structure_of(names, source)
         if channels == 1:
             _keep_first_channel(partial)
-    columns = [
-        structure.rows,
-        structure.splits,
-        structure.labels,
-        structure.files,
-        np.array(checksums, np.uint32),
-    ]
+    columns = [structure.rows, structure.splits, structure.labels, structure.files, np.array(checksums, np.uint32)]
     np.save(folder / "index.npy", np.rec.fromarrays(columns, _INDEX))
     entry = Entry(stamp, [len(names), size, size, channels], skipped, structure.classes, structure.only_folder)
     write_json(folder / "entry.json", asdict(entry))

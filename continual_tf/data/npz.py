@@ -15,11 +15,7 @@ from continual_tf.errors import UserError
 
 _IMAGES = ("x", "images", "image", "imgs", "data", "arr_0")
 _LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
-_SPLITS = {
-    "train": ("{}_train", "train_{}", "{}"),
-    "val": ("{}_val", "val_{}"),
-    "test": ("{}_test", "test_{}"),
-}
+_SPLITS = {"train": ("{}_train", "train_{}", "{}"), "val": ("{}_val", "val_{}"), "test": ("{}_test", "test_{}")}
 
 
 @dataclass

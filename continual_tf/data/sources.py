@@ -53,26 +53,14 @@ class _Download:
 
 _DOWNLOADS = {
     "celeba": _Download(
-        "img_align_celeba",
-        "img_align_celeba.zip",
-        "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html",
-        64,
-        128 / 178,
+        "img_align_celeba", "img_align_celeba.zip", "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html", 64, 128 / 178
     ),
     "cacd": _Download("CACD2000", "CACD2000.tar.gz", "https://bcsiriuschen.github.io/CARC/", 64),
     "chairs": _Download(
-        "rendered_chairs",
-        "rendered_chairs.tar",
-        "https://www.di.ens.fr/willow/research/seeing3Dchairs/",
-        64,
-        300 / 600,
+        "rendered_chairs", "rendered_chairs.tar", "https://www.di.ens.fr/willow/research/seeing3Dchairs/", 64, 300 / 600
     ),
     "notmnist": _Download(
-        "notMNIST_small",
-        "notMNIST_small.tar.gz",
-        "https://yaroslavvb.com/upload/notMNIST/",
-        28,
-        labelled=True,
+        "notMNIST_small", "notMNIST_small.tar.gz", "https://yaroslavvb.com/upload/notMNIST/", 28, labelled=True
     ),
 }
 _FROM_TFDS: Mapping[str, tuple[str, int, Mapping[str, str] | None]] = {
@@ -80,11 +68,7 @@ _FROM_TFDS: Mapping[str, tuple[str, int, Mapping[str, str] | None]] = {
     "fashion_mnist": ("fashion_mnist", 28, None),
     "svhn": ("svhn_cropped", 32, None),
     "cifar10": ("cifar10", 32, None),
-    "sub_imagenet": (
-        "imagenet_resized/32x32",
-        32,
-        {"train": "train[60000:110000]", "test": "train[110000:120000]"},
-    ),
+    "sub_imagenet": ("imagenet_resized/32x32", 32, {"train": "train[60000:110000]", "test": "train[110000:120000]"}),
 }
 _EMBEDDED: Mapping[str, Reader] = {"digits": Digits(), "glyphs": Glyphs()}
 BUILT_IN = (*_DOWNLOADS, *_FROM_TFDS, *_EMBEDDED)
