@@ -1,6 +1,7 @@
 """The command line of both programs."""
 
 import dataclasses
+import io
 import signal
 import sys
 from collections.abc import Mapping, Sequence
@@ -24,10 +25,14 @@ _COMMANDS: Mapping[str, Sequence[str]] = {
 
 
 def main(program: Program, arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows, or the C locale, has no β or ×.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(program, sys.argv[1:] if arguments is None else arguments)
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except BrokenPipeError:  # As in `--help | head`.
+        sys.exit(128 + 13)
     except OSError as error:
         sys.exit(f"Error: {error}. What was already saved is intact.")
     except Interrupted as stop:

@@ -74,4 +74,6 @@ def read_flagfile(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:
             flags += read_flagfile(Path(value or "").expanduser(), (*parents, path.resolve()))
         else:
             flags.append(f"--{name}" if value is None else f"--{name}={value}")
+    if not flags:
+        raise UserError(f"The flagfile {path} holds no flags.")
     return flags

@@ -136,7 +136,13 @@ def test_celeba_partition(tmp_path, text):
         celeba.partition_splits(np.arange(3), tmp_path)
 
 
-def test_missing_and_misspelt_sets(tmp_path):
+def test_missing_and_misspelt_sets(tmp_path, monkeypatch):
+    def offline(builder):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(tfds.library().core.DatasetBuilder, "download_and_prepare", offline)
+    with pytest.raises(UserError, match=f"catalog/mnist, run `tfds build mnist`.* into {tmp_path}"):
+        load("mnist", data_dir=tmp_path)
     with pytest.raises(UserError, match=f"Get CACD2000.tar.gz from https.* in {tmp_path}"):
         load("digits", "cacd", data_dir=tmp_path)
     with pytest.raises(UserError, match="Did you mean 'fashion_mnist'"):

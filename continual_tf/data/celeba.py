@@ -8,7 +8,10 @@ import numpy as np
 from continual_tf.data.structure import TEST, TRAIN
 from continual_tf.errors import UserError
 
-_ROW = re.compile(r"""["']?(\d+)\.(?:jpg|png)["']?[\s,;|]+["']?([012])(?:\.0)?["']?[\s,;|]*""", re.IGNORECASE)
+# An optional row number, as pandas writes it; the file; its partition.
+_ROW = re.compile(
+    r"""(?:\d+[,;\t])?["']?(\d+)\.(?:jpg|png)["']?[\s,;|]+["']?([012])(?:\.0)?["']?[\s,;|]*""", re.IGNORECASE
+)
 
 
 def partition_splits(files: np.ndarray, data_dir: Path) -> np.ndarray:

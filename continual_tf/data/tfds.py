@@ -19,6 +19,8 @@ def library() -> Any:
 
     # Otherwise TFDS asks Google Cloud Storage for metadata, and retries for a minute when offline.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    # With its ten retries, a machine that is offline waits over three minutes for the error.
+    tfds.core.download.downloader.MAX_RETRIES = 3
     return tfds
 
 
