@@ -216,7 +216,8 @@ def test_rewind_lets_another_set_replace_an_unfinished_one(tmp_path, unbroken, m
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Recorder, "save_if_due", stop_in_the_second_task)
         lts_tf.train(
-            **SETTINGS["lts"] | {"seq": ["digits", write_folder(tmp_path / "b", "xy")]}, workdir=tmp_path / "run"
+            **SETTINGS["lts"] | {"seq": ["digits", write_folder(tmp_path / "b", "xy", colour=False)]},
+            workdir=tmp_path / "run",
         )
     assert lts_tf.load(tmp_path / "run").rewind() == "digits"
     lts_tf.train(**SETTINGS["lts"], workdir=tmp_path / "run")

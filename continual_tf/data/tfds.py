@@ -16,11 +16,12 @@ from continual_tf.startup import load_tensorflow
 def library() -> Any:
     load_tensorflow()
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.download import downloader
 
     # Otherwise TFDS asks Google Cloud Storage for metadata, and retries for a minute when offline.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     # With its ten retries, a machine that is offline waits over three minutes for the error.
-    tfds.core.download.downloader.MAX_RETRIES = 3
+    downloader.MAX_RETRIES = 3
     return tfds
 
 
