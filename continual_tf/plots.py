@@ -21,7 +21,7 @@ _plain_text = rc_context({"text.parse_math": False, "font.size": 9})
 
 def _png(figure: Figure) -> bytes:
     output = io.BytesIO()
-    figure.savefig(output, format="png", dpi=110)
+    figure.savefig(output, format="png", dpi=110, bbox_inches="tight")
     return output.getvalue()
 
 

@@ -35,6 +35,10 @@ class Table:
         body = [[line.label, *(shown(self.metric, cell) for cell in line.cells)] for line in self.lines]
         return [[self.title, *self.columns], *body]
 
+    def by_task(self) -> list[tuple[str, ...]]:
+        """Tasks down and runs across, since sequences are long and screens narrow."""
+        return list(zip(*self.rows(), strict=True))
+
 
 def is_fraction(metric: str) -> bool:
     return any(part in metric for part in _FRACTIONS)
@@ -84,19 +88,13 @@ def _published(group: Group, metric: str) -> list[Line]:
 
 
 def as_text(tables: Sequence[Table]) -> str:
-    """Tasks down, runs across: sequences are long, and terminals narrow."""
-    blocks = []
-    for table in tables:
-        columns = table.rows()
-        widths = [max(map(len, column)) for column in columns]
-        lines = [
-            "  ".join(
-                [first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))]
-            )
-            for first, *rest in zip(*columns, strict=True)
-        ]
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
+    def block(table: Table) -> str:
+        first, *widths = [max(map(len, column)) for column in table.rows()]
+        return "\n".join(
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table.by_task()
+        )
+
+    return "\n\n".join(map(block, tables))
 
 
 def as_csv(tables: Sequence[Table]) -> str:
