@@ -14,10 +14,10 @@ from benchmarks import data, runs, steps
 CASES = {**steps.CASES, **data.CASES, **runs.CASES}
 # (the faster case, its baseline), both as "case: measurement".
 COMPARED = [
-    ("step S28: both phases", "plain S28: step"),
-    ("step S28 bfloat16: both phases", "plain S28: step"),
-    ("step U64: both phases", "plain U64: step"),
-    ("step vcl 10 draws: both phases", "step vcl 10 draws of weights: both phases"),
+    ("step S28: step", "plain S28: step"),
+    ("step S28 bfloat16: step", "plain S28: step"),
+    ("step U64: step", "plain U64: step"),
+    ("step vcl 10 draws: step", "step vcl 10 draws of weights: step"),
     ("load folder: cold", "load with Keras: cold"),
 ]
 

@@ -1,4 +1,4 @@
-"""A training step on the second task, for each network family and method."""
+"""A training step on the second task, for each family and method. LTS's is the student's and the teacher's."""
 
 import functools
 from dataclasses import replace
@@ -41,7 +41,7 @@ def step(program, settings, scale, scratch):
     for phase in learner.phases(train if learner.uses_past_data else train[1:]):
         call = next(runtime.calls(phase, 0, 1000))
         total += typical(functools.partial(runtime.compile(phase, 1000, 0), *call)) / call[1]
-    return {"both phases": total}
+    return {"step": total}
 
 
 def plain(name, scale, scratch):
