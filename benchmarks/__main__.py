@@ -2,16 +2,12 @@
 
 import argparse
 import multiprocessing
-import os
 import re
-import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
-from benchmarks import data, runs, steps
+from benchmarks.cases import CASES, measure
 
-CASES = {**steps.CASES, **data.CASES, **runs.CASES}
 # (the faster case, its baseline), both as "case: measurement".
 COMPARED = [
     ("step S28: step", "plain S28: step"),
@@ -20,12 +16,6 @@ COMPARED = [
     ("step vcl 10 draws: step", "step vcl 10 draws of weights: step"),
     ("load folder: cold", "load with Keras: cold"),
 ]
-
-
-def measure(name, scale, scratch):
-    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=scratch)
-    timings = CASES[name](scale, Path(scratch))
-    return timings, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def main():

@@ -1,5 +1,6 @@
 """Loading each kind of source, and streaming a cache that is far larger than the memory used."""
 
+import contextlib
 import functools
 import shutil
 
@@ -53,7 +54,10 @@ def make_source(kind, scale, scratch):
             {"image": library.features.Image(), "label": library.features.ClassLabel(num_classes=10)}
         )
         library.disable_progress_bar()
-        library.dataset_builders.store_as_tfds_dataset("cifar10", "1.0.0", features, {"train": rows}, data_dir=scratch)
+        with contextlib.redirect_stdout(None):
+            library.dataset_builders.store_as_tfds_dataset(
+                "cifar10", "1.0.0", features, {"train": rows}, data_dir=scratch
+            )
         return "cifar10"
     return shutil.make_archive(scratch / "set", kind, jpegs(scale, scratch))
 
