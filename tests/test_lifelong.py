@@ -153,7 +153,9 @@ def test_a_full_disk_loses_nothing(finished, monkeypatch):
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(UserError, match=r"The loss '\w+' is (nan|-?inf) at step 2"):
-        vcae_tf.train(**SETTINGS["vcae"], learning_rate=1e9, workdir=tmp_path, checkpoint_seconds=0)
+        vcae_tf.train(
+            **SETTINGS["vcae"] | {"steps_per_call": 1}, learning_rate=1e9, workdir=tmp_path, checkpoint_seconds=0
+        )
     assert all(np.isfinite(value).all() for value in weights_of(tmp_path).values())
 
 
