@@ -35,7 +35,7 @@ def around_training(program, settings, scale, scratch):
     folder.mkdir()
 
     def checkpoint():
-        values = {name: variable.numpy() for name, variable in learner.variables().items()}
+        values = learner.values()
         checkpoints.save(folder / "checkpoints", checkpoints.Checkpoint(checkpoints.Progress(Results("")), values))
 
     timings = {

@@ -14,7 +14,7 @@ def describe(program: Program, config: RunConfig) -> str:
     folder = RunFolder(workdir_of(program, config))
     _, tasks = open_run(program, config, folder)
     layout = tasks.layout
-    plan = [program.learner(config, layout).steps(task) for task in range(len(layout.tasks))]
+    plan = list(map(program.learner(config, layout).steps, range(len(layout.tasks))))
 
     from continual_tf.loop import training_data
 

@@ -1,5 +1,6 @@
 """Features and class probabilities from Keras's InceptionV3, always with trained weights."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -30,7 +31,7 @@ class Inception:
             ) from None
 
     def __call__(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        colour = Split(images, np.arange(len(images)), np.zeros(len(images)), np.zeros(len(images)), channels=3)
+        colour = replace(Split.of(images), channels=3)
         size = self._model.input_shape[1:3]
         outputs = [
             self._model.predict_on_batch(tf.image.resize(ops.to_float(x, -1), size)) for x, _ in colour.chunks(50)

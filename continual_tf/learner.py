@@ -77,6 +77,10 @@ class Learner(abc.ABC, Generic[ConfigT]):
     @abc.abstractmethod
     def variables(self) -> dict[str, Variable]: ...
 
+    def values(self) -> dict[str, np.ndarray]:
+        """What `variables` hold now, as a checkpoint stores it."""
+        return {name: variable.numpy() for name, variable in self.variables().items()}
+
     @abc.abstractmethod
     def parameter_counts(self) -> dict[str, int]: ...
 

@@ -80,8 +80,7 @@ class Recorder:
     def save(self) -> None:
         self._charge_time(to_task=bool(self._progress.task_step))
         self._progress.event_sizes = self._board.sizes()
-        values = {name: variable.numpy() for name, variable in self._learner.variables().items()}
-        checkpoints.save(self._folder.checkpoints, Checkpoint(self._progress, values))
+        checkpoints.save(self._folder.checkpoints, Checkpoint(self._progress, self._learner.values()))
         self._saved_at = time.monotonic()
 
     @contextlib.contextmanager

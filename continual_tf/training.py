@@ -120,7 +120,7 @@ def _finish(
         folder.write_results(progress.results)
     if saved_model.exported_step(folder.saved_model) != progress.step:
         if runtime.strategy:  # Mirrored variables are copied to plain ones.
-            values = {name: variable.numpy() for name, variable in learner.variables().items()}
+            values = learner.values()
             learner = program.learner(learner.config, learner.layout)
             restore(learner, Checkpoint(progress, values))
         for name, pixels in pictures.latent_pictures(learner, pictures.examples(learner, tasks.test, 64)).items():

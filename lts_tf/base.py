@@ -37,7 +37,7 @@ class ReplayLearner(Learner[LtsConfig]):
 
     def build(self) -> None:
         """New networks, as wide as the tasks so far need, that start from the old weights."""
-        learnt = {name: v.numpy() for name, v in self.variables().items()} if hasattr(self, "student") else {}
+        learnt = self.values() if hasattr(self, "student") else {}
         self.create()
         load_variables(self.variables(), learnt)
         self._scorers.clear()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from continual_tf import ops
 from continual_tf.context import Noise
 from continual_tf.data.layout import TaskInfo
 from lts_tf.networks import DOMAINS
@@ -34,7 +35,7 @@ class Conditions:
         if not self.by_class:
             return tasks
         weights = tf.cast(tasks[:, None] == self._tasks, tf.int32) * self._counts
-        return noise.choice("condition", tasks.shape[0] or tf.size(tasks), weights)
+        return noise.choice("condition", ops.shape_of(tasks)[0], weights)
 
     def labels(self, conditions: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._outputs, conditions)
