@@ -68,6 +68,8 @@ class Context:
     noise: Noise = Noise((0, 0))
     dtype: str = "float32"
     stochastic: bool = False  # Batch statistics, dropout and sampled weights.
+    groups: int = 1  # Equal parts of the batch, each normalised by its own statistics.
+    cpu_kernels: bool = False  # Neither a GPU nor XLA chooses how to convolve.
     statistics_rate: tf.Tensor | float | None = None  # At which moving statistics follow the batch.
     step: tf.Tensor | float = 0.0  # Within the phase.
     progress: tf.Tensor | float = 0.0  # Through the phase, from 0 to 1.

@@ -30,8 +30,13 @@ def conv_transpose(
     if _is_thin_halving(kernel, strides, size, padding):
         return _double(x, kernel) if training else _by_subpixels(x, kernel)
     if strides == 1 and padding == "same" and kernel.shape[0] % 2 and kernel.shape[2] <= THIN:
-        return tf.nn.conv2d(x, tf.transpose(kernel[::-1, ::-1], [0, 1, 3, 2]), 1, "SAME")
+        return tf.nn.conv2d(x, adjoint(kernel), 1, "SAME")
     return tf.nn.conv2d_transpose(x, kernel, [shape_of(x)[0], *size, kernel.shape[2]], strides, padding.upper())
+
+
+def adjoint(kernel: tf.Tensor) -> tf.Tensor:
+    """The kernel of the convolution that equals a transposed one of stride 1 and an odd window."""
+    return tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2])
 
 
 def _is_thin_halving(kernel: tf.Tensor, strides: int | Sequence[int], size: Sequence[int | None], padding: str) -> bool:

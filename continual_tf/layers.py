@@ -11,9 +11,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from continual_tf import ops
+from continual_tf import ops, winograd
 from continual_tf.context import INFERENCE, Context, mean_over_replicas, replicas
-from continual_tf.convolutions import conv, conv_transpose
+from continual_tf.convolutions import adjoint, conv, conv_transpose
 
 ACTIVATIONS: Mapping[str | None, Callable[[tf.Tensor], tf.Tensor]] = {
     None: lambda x: x,
@@ -90,7 +90,7 @@ class Block(keras.layers.Layer):
         return (input_shape[0], side, side, self.width)
 
     def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
-        x = self._linear(x, context.stochastic)
+        x = self._linear(x, context)
         # A norm over the same channels cancels the bias exactly, so it is neither added nor trained.
         if self.use_bias and (not self.norm or (self.reshape and self.reshape[-1] != self.width)):
             x = tf.nn.bias_add(x, tf.cast(self.bias, x.dtype))
@@ -99,7 +99,8 @@ class Block(keras.layers.Layer):
         if self.pool == "early":
             x = tf.nn.max_pool2d(x, 2, 2, "SAME")
         if self.norm:
-            x = self._normalise(x, context)
+            groups = tf.split(x, context.groups) if context.groups > 1 else [x]
+            x = tf.concat([self._normalise(group, context) for group in groups], 0)
         x = ACTIVATIONS[self.activation](x)
         if self.pool == "max":
             x = tf.nn.max_pool2d(x, 2, 2, "SAME")
@@ -110,14 +111,17 @@ class Block(keras.layers.Layer):
             x *= tf.cast(kept, x.dtype) / (1 - self.dropout)
         return x
 
-    def _linear(self, x: tf.Tensor, training: bool) -> tf.Tensor:
+    def _linear(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         kernel = tf.cast(tf.concat(list(self.kernels), 0) if self.parts else self.kernels[0], x.dtype)
         if self.kind == "dense":
             return ops.matmul(tf.reshape(x, [-1, kernel.shape[0]]), kernel)
-        if self.kind == "conv":
-            return conv(x, kernel, self.stride, "same", training)
         x = tf.reshape(x, [-1, *self.grid]) if self.grid else x
-        return conv_transpose(x, kernel, self.stride, self.compute_output_shape(x.shape)[1:3], "same", training)
+        if context.cpu_kernels and self.stride == 1 and winograd.pays(x, kernel):
+            return winograd.conv(x, kernel if self.kind == "conv" else adjoint(kernel))
+        if self.kind == "conv":
+            return conv(x, kernel, self.stride, "same", context.stochastic)
+        size = self.compute_output_shape(x.shape)[1:3]
+        return conv_transpose(x, kernel, self.stride, size, "same", context.stochastic)
 
     def _normalise(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         epsilon = 1e-5 if self.norm == "full" else 1e-3

@@ -32,6 +32,7 @@ class Runtime:
         self.steps_per_call = config.steps_per_call or (
             50 if one_gpu else 10 if config.has_short_steps and not (self.strategy or self.xla) else 1
         )
+        self._cpu_kernels = not (gpus or self.xla)
         self.dtype = config.precision
         if self.dtype == "auto":
             self.dtype = "bfloat16" if _has_bfloat16(gpus) else "float32"
@@ -67,6 +68,7 @@ class Runtime:
                 noise=Noise(tf.stack([seed, step])),
                 dtype=self.dtype,
                 stochastic=True,
+                cpu_kernels=self._cpu_kernels,
                 # A plain mean at first, so that a short run does not keep its initial statistics.
                 statistics_rate=tf.maximum(STATISTICS_RATE, 1 / (count + 1)),
                 step=count,

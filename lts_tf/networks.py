@@ -33,7 +33,6 @@ class Critic(Stack):
     def __init__(self, family: Family, shape: Shape, conditions: int = 0) -> None:
         super().__init__(shape, family.critic(1 + conditions))
         self.sign, self.conditions = family.critic_sign, conditions
-        self.normalises = any(block.norm for block in self.blocks)
 
     def score(self, x: tf.Tensor, conditions: tf.Tensor, context: Context) -> tf.Tensor:
         """High for real images."""

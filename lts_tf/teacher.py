@@ -1,5 +1,7 @@
 """The teacher's training: a GAN (section 3.2), and the ways in which it can keep past tasks."""
 
+from dataclasses import replace
+
 import tensorflow as tf
 
 from continual_tf import ops
@@ -82,10 +84,8 @@ class Teacher:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The whole loss, and the weighted penalty within it."""
         config, critic = self.config, self.critic
-        if critic.normalises:  # Each batch has its own statistics.
-            scores = [critic.score(x, conditions, context) for x in (real, fake)]
-        else:
-            scores = tf.split(critic.score(tf.concat([real, fake], 0), tf.tile(conditions, [2]), context), 2)
+        both = tf.concat([real, fake], 0)
+        scores = tf.split(critic.score(both, tf.tile(conditions, [2]), replace(context, groups=2)), 2)
         at, other, conditions = (thinned(each, config.penalty_stride) for each in (real, fake, conditions))
         if config.penalty != "r1":
             shared = config.penalty == "height"

@@ -9,10 +9,11 @@ import tensorflow as tf
 from scipy import linalg
 from tensorflow_probability import distributions as tfd
 
-from continual_tf import UserError, convolutions, metrics, ops
+from continual_tf import UserError, convolutions, metrics, ops, winograd
 from continual_tf.consolidation import Anchor, fisher
-from continual_tf.context import Noise
+from continual_tf.context import Context, Noise
 from continual_tf.inception import Inception
+from continual_tf.layers import Block, Stack
 from continual_tf.pictures import latent_information
 from continual_tf.results import summarise
 from lts_tf import losses as lts
@@ -135,6 +136,33 @@ def test_thin_convolutions_equal_the_stock_ones_to_second_order():
     )
     for mine, theirs in zip(ours, stock, strict=True):
         close(mine, theirs, 1e-3)
+
+
+@pytest.mark.parametrize(("kind", "side"), [("conv", 4), ("transpose", 12)])
+def test_winograd_s_convolution_equals_the_direct_one_to_second_order(kind, side):
+    network = Stack([side, side, 128], [Block(kind, 136, 3)])
+    x, [kernel] = tf.random.stateless_normal([3, side, side, 128], (0, 0)), network.blocks[0].kernels
+    assert winograd.pays(x, kernel)
+
+    def derivatives(context):
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                y = tf.tanh(network(x, context=context))
+            slope = inner.gradient(y, x)
+            size = tf.reduce_sum(slope**2)
+        return y, slope, outer.gradient(size, kernel)
+
+    for mine, theirs in zip(derivatives(Context(cpu_kernels=True)), derivatives(Context()), strict=True):
+        assert 0 < np.linalg.norm(mine - theirs) < 2e-5 * np.linalg.norm(theirs)
+
+
+def test_groups_are_normalised_as_separate_batches():
+    network = Stack([6, 6, 2], [Block("conv", 4, 3, norm="full"), Block("dense", 5, norm="shift")])
+    first, second = tf.unstack(tf.random.stateless_normal([2, 8, 6, 6, 2], (0, 0)))
+    apart = [network(x, context=Context(stochastic=True)) for x in (first, 3 + second)]
+    together = network(tf.concat([first, 3 + second], 0), context=Context(stochastic=True, groups=2))
+    close(together, tf.concat(apart, 0), 1e-4)
 
 
 def test_random_shift_moves_a_dot_within_its_limit():
