@@ -29,7 +29,7 @@ class VcaeConfig(RunConfig):
 
     learning_rate: float = setting(1e-3, "Adam's peak rate.")
     schedule: str = setting("constant", "Of the rate within a task.", choices=SCHEDULES)
-    weight_decay: float = setting(0.0, "Decoupled decay of the encoder's and the head's kernels.")
+    weight_decay: float = setting(0.0, "Decoupled decay of each task's own kernels.")
     shift: int = setting(0, "Moves training images by up to this many pixels, early in each task.", high=16)
     min_steps: int = setting(0, "Fewest steps on a task, however small its set.")
     draws: int = setting(1, "Samples of z and of the weights in a step (VCL's K).", low=1, high=1000)
@@ -56,13 +56,22 @@ _FAST = _ORIGINAL | {
     "schedule": "cosine",
     "min_steps": 400,
 }
-_BEST = _FAST | {"width": 32, "latents": 32, "prior_flow": 4, "shift": 1, "epochs": 40, "learning_rate": 4e-3}
+_BEST = _FAST | {
+    "width": 32,
+    "latents": 32,
+    "prior_flow": 4,
+    "shift": 1,
+    "epochs": 50,
+    "learning_rate": 4e-3,
+    "weight_decay": 0.15,
+}
 
 PROGRAM = Program(
     name="vcae",
     title="Variational Continual Auto-Encoder: learns generative models of image sets one after another.",
     config=VcaeConfig,
     recipes={"original": _ORIGINAL, "fast": _FAST, "best": _BEST},
+    earlier_recipes={"best": [{"epochs": 40, "weight_decay": 0.0}]},
     methods={
         "vcae": Method("vcae_tf.learner:BayesianLearner"),
         "vcl": Method("vcae_tf.learner:BayesianLearner", {"networks": "mlp"}),
