@@ -1,18 +1,19 @@
-"""Loading each kind of source, and streaming a cache that is far larger than the memory used."""
+"""Loading each kind of source, and a run on a cache that is far larger than the memory used."""
 
-import contextlib
 import functools
 import shutil
+from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 from PIL import Image
 
 import lts_tf
-from benchmarks.timing import once
-from continual_tf.data import tfds
-from continual_tf.data.batches import Batches
+from benchmarks.timing import once, quietly
+from continual_tf.data import sources, tfds
+from continual_tf.data.reader import array_records
 from continual_tf.data.sequence import load_tasks
-from continual_tf.data.split import CachedPixels, Split
+from continual_tf.data.sources import Source
 from continual_tf.startup import load_tensorflow
 
 FILES = 10_000
@@ -54,7 +55,7 @@ def make_source(kind, scale, scratch):
             {"image": library.features.Image(), "label": library.features.ClassLabel(num_classes=10)}
         )
         library.disable_progress_bar()
-        with contextlib.redirect_stdout(None):
+        with quietly():
             library.dataset_builders.store_as_tfds_dataset(
                 "cifar10", "1.0.0", features, {"train": rows}, data_dir=scratch
             )
@@ -75,20 +76,33 @@ def load_with_keras(scale, scratch):
     }
 
 
-def stream(scale, scratch):
-    """Two tasks of 100,000 images each at 64×64, in a sparse file."""
-    count, path = 100_000 * scale, scratch / "pixels"
-    with path.open("wb") as file:
-        file.truncate(2 * count * 64 * 64 * 3)
-    pixels, zeros = CachedPixels(path, (2 * count, 64, 64, 3)), np.zeros(count, np.int32)
-    batches = Batches(
-        [Split(pixels, task * count + np.arange(count), zeros, zeros + task, 3) for task in (0, 1)], 64, 0
+@dataclass
+class Repeated:
+    """A reader of `count` training images of 64×64, and 256 test images."""
+
+    count: int
+
+    def stamp(self):
+        return ""
+
+    def records(self):
+        pixels = np.asarray(Image.effect_mandelbrot((64, 64), (-2, -1, 1, 1), 100))[..., None] + np.uint8([0, 9, 18])
+        for split, count in (("train", self.count), ("test", 256)):
+            yield from array_records(split, np.broadcast_to(pixels, (count, 64, 64, 3)), None)
+
+
+def whole_run(count, scale, scratch):
+    """Two tasks from an empty cache to the export. The small run's memory is the model's own."""
+    sets = {name: Source(name, name, Repeated(count * scale // 2), 64) for name in ("first", "second")}
+    train = functools.partial(
+        lts_tf.train, seq=list(sets), recipe="fast", max_steps=100, workdir=scratch / f"run of {count}"
     )
-    return {"a batch": once(lambda: [len(batches(step)) for step in range(3000)]) / 3000}
+    with mock.patch.object(sources, "find", lambda name, *_, **__: sets[name]), quietly():
+        return {"100 steps a phase": once(train)}
 
 
 CASES = {
     **{f"load {kind}": functools.partial(load, kind) for kind in ("folder", "zip", "gztar", "npz", "tfds")},
     "load with Keras": load_with_keras,
-    "stream": stream,
+    **{f"run on {count:,} images": functools.partial(whole_run, count) for count in (2000, 200_000)},
 }

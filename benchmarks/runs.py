@@ -1,8 +1,6 @@
 """What surrounds training: start-up, the loop's overhead, scoring, checkpoints, export and serving."""
 
-import contextlib
 import functools
-import io
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +10,7 @@ import numpy as np
 import lts_tf
 import vcae_tf
 from benchmarks.steps import learner_for
-from benchmarks.timing import once, typical
+from benchmarks.timing import once, quietly, typical
 from continual_tf import checkpoints
 from continual_tf.results import Results
 from continual_tf.startup import load_tensorflow
@@ -72,7 +70,7 @@ def overhead(scale, scratch):
     compile_phase = Runtime.compile
     Runtime.compile = lambda *arguments: timed("steps", compile_phase(*arguments))
     Loop._train = timed("phases", Loop._train)
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+    with quietly():
         lts_tf.train(
             seq="glyphs", recipe="fast", student_steps=1500 * scale, teacher_steps=750 * scale, workdir=scratch / "run"
         )

@@ -1,5 +1,7 @@
-"""Clocks."""
+"""Clocks, and silence for what they time."""
 
+import contextlib
+import io
 import statistics
 import time
 
@@ -17,3 +19,9 @@ def typical(function, seconds=2.0):
     while sum(times) < seconds or len(times) < 2:
         times.append(once(function))
     return statistics.median(times)
+
+
+@contextlib.contextmanager
+def quietly():
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        yield

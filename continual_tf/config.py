@@ -139,6 +139,8 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
         return None
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if kind is tuple and isinstance(value, int):
+        value = (value,)
     if kind is tuple and isinstance(value, str | list | tuple):
         items = value.split(",") if isinstance(value, str) and value else value
         value = tuple(str(item).strip() for item in items)

@@ -27,8 +27,8 @@ class Conditions:
     def of(self, tasks: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         if not self.by_class:
             return tasks
-        same_task = tf.cast(tasks[:, None] == self._tasks, tf.int32)
-        return tf.argmax(same_task * (1 + tf.cast(labels[:, None] == self._outputs, tf.int32)), 1, tf.int32)
+        same_task = tf.cast(tasks[:, None] == self._tasks, tf.float32)  # A GPU has no argmax of integers.
+        return tf.argmax(same_task * (1 + tf.cast(labels[:, None] == self._outputs, tf.float32)), 1, tf.int32)
 
     def draw(self, tasks: tf.Tensor, noise: Noise) -> tf.Tensor:
         """A condition of each of `tasks`, with classes as frequent as they were in training."""

@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import TINY_LTS, TINY_VCAE, assert_same_weights, finish, flags, start, take_steps, weights_of
+from tensorflow.python.framework import kernels
 from test_learners import state
 from test_lifelong import wait_for_step
 
 import lts_tf
 import vcae_tf
+from continual_tf.context import Context, Noise
+from continual_tf.data.sequence import load_tasks
 
 LTS = TINY_LTS | {"seq": "digits", "classes_per_task": 5, "max_steps": 1}
 VCAE = TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 1}
@@ -71,6 +74,47 @@ def test_two_workers_finish_after_one_is_killed(tmp_path, program, settings):
     assert "Continuing from step" in output and "2 CPU devices" in output and "Written" not in worker_output
     assert (tmp_path / "saved_model" / "saved_model.pb").exists()
     assert len(json.loads((tmp_path / "results.json").read_text())["tasks"]) == 2
+
+
+def has_kernel(node, devices):
+    def allows(constraint):
+        kind = node.attr[constraint.name].type
+        return not kind or kind in constraint.allowed_values.list.type
+
+    offered = kernels.get_registered_kernels_for_op(node.op).kernel
+    return any(kernel.device_type in devices and all(map(allows, kernel.constraint)) for kernel in offered)
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="This TensorFlow lists no GPU kernels.")
+@pytest.mark.parametrize(
+    ("package", "settings", "dtype"),
+    [
+        (lts_tf, LTS | {"recipe": "best", "labels_per_task": 100}, "bfloat16"),
+        (lts_tf, LTS | {"recipe": "original", "networks": "S32", "image_size": 16}, "float32"),
+        (lts_tf, LTS | {"method": "curl"}, "bfloat16"),
+        (vcae_tf, VCAE | {"recipe": "best", "likelihood": "logistic"}, "float32"),
+        (vcae_tf, VCAE | {"method": "vcl", "draws": 2}, "float32"),
+    ],
+)
+def test_every_op_of_a_step_has_a_gpu_kernel_with_and_without_xla(package, settings, dtype):
+    """Needs no GPU: TensorFlow's registry says what would run on one."""
+    tf.function(lambda: tf.ones(2) * 2, jit_compile=True)()  # XLA registers its kernels when it is first used.
+    config = package.PROGRAM.resolve(settings)
+    tasks = load_tasks(config)
+    learner = package.PROGRAM.learner(config, tasks.layout)
+    learner.grow(1)
+    assert all(tf.as_dtype(v.dtype) == tf.float32 for v in learner.variables().values())  # int32 stays on the host.
+    for phase in learner.phases(tasks.train[1:]):
+
+        @tf.function(autograph=False)
+        def step(batch, seed, share, phase=phase):
+            context = Context(Noise(seed), dtype, stochastic=True, statistics_rate=share, step=share, progress=share)
+            return phase.step(batch, context)
+
+        graph = step.get_concrete_function(phase.batches(0), tf.constant([0, 0]), tf.constant(0.5)).graph.as_graph_def()
+        nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+        for devices in (("GPU", "DEFAULT"), ("XLA_GPU_JIT",)):
+            assert {node.op for node in nodes if not has_kernel(node, devices)} <= {"Placeholder"}
 
 
 @pytest.mark.gpu
