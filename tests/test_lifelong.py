@@ -245,9 +245,9 @@ def test_stored_runs_of_every_format_open_and_continue(tmp_path, program, versio
 
 def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path, capsys):
     settings = TINY_VCAE | {"seq": "digits", "classes_per_task": 0, "recipe": "best", "workdir": tmp_path}
-    vcae_tf.train(**settings, epochs=40, weight_decay=0)  # What `best` meant in 0.1.0.
+    vcae_tf.train(**settings, refine_epochs=0, kl_weight=1, weight_decay=0)  # What `best` meant in 0.1.0.
     run = vcae_tf.train(**settings | {"seq": "digits,glyphs"})
-    assert (run.config.epochs, run.config.weight_decay, len(run.results["tasks"])) == (40, 0, 2)
+    assert (run.config.refine_epochs, run.config.weight_decay, len(run.results["tasks"])) == (0, 0, 2)
     assert "keeps an earlier release's 'best'" in capsys.readouterr().err
-    with pytest.raises(UserError, match="--epochs was 40 and is now 50"):
-        vcae_tf.train(**settings | {"seq": "digits,glyphs"}, epochs=50)
+    with pytest.raises(UserError, match="--kl_weight was 1.0 and is now 3.0"):
+        vcae_tf.train(**settings | {"seq": "digits,glyphs"}, kl_weight=3)
