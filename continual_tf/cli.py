@@ -51,10 +51,11 @@ def _run(program: Program, arguments: Sequence[str]) -> None:
         print(experiments.listing(program.name))
         return
     command, *folders = words or ["train"]
+    commas = " Tasks are separated by commas alone: --seq=a,b." * ("seq" in given)
     if command not in _COMMANDS:
-        raise UserError(f"'{command}' is not one of {', '.join(_COMMANDS)}.{suggestion(command, _COMMANDS)}")
+        raise UserError(f"'{command}' is not one of {', '.join(_COMMANDS)}.{suggestion(command, _COMMANDS) or commas}")
     if folders and command != "report":
-        raise UserError(f"Unexpected argument '{folders[0]}'. Flags are written --name=value.")
+        raise UserError(f"Unexpected argument '{folders[0]}'. Flags are written as in --workdir=DIR.{commas}")
     settings = [f.name for f in dataclasses.fields(program.config) if command == "train" or f.metadata["may_change"]]
     for name in given.keys() - {*_COMMANDS[command], *settings}:
         raise UserError(f"--{name} does not apply to `{command}`.")
@@ -70,14 +71,14 @@ def _run(program: Program, arguments: Sequence[str]) -> None:
 
     if command == "report":
         listed = [workdir] if Path(workdir).is_dir() else workdir.split(",")
-        written = report.write([Path(path) for path in [*listed, *folders] if path], given.get("output"))
+        written = report.write(program, [Path(path) for path in [*listed, *folders] if path], given.get("output"))
     else:
         options = {name: given.pop(name) for name in _COMMANDS[command] if name in given}
         run = Run(program, workdir, **given)
         if command == "eval":
             run.evaluate()
-            print(tables.as_text(tables.collect(groups.group([run.folder]))))
-            written = [run.folder.results]
+            print(tables.as_text(tables.collect(groups.group(program, [run.folder]))))
+            written = [run.folder.results, run.folder.report]
         elif command == "rewind":
             print(f"The run is back at the end of {run.rewind()}.")
             written = [run.folder.config]
@@ -125,8 +126,8 @@ def _train(program: Program, given: dict[str, Any]) -> None:
         return
     folders = training.train_all(program, configs)
     if training.is_chief():
-        written = folders[0].contents() if len(folders) == 1 else report.write([f.path for f in folders], root)
-        print(f"\n{tables.as_text(tables.collect(groups.group(folders)))}")
+        written = folders[0].contents() if len(folders) == 1 else report.write(program, [f.path for f in folders], root)
+        print(f"\n{tables.as_text(tables.collect(groups.group(program, folders)))}")
         _print_written(written)
 
 

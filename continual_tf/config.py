@@ -36,6 +36,13 @@ def value_type(field: dataclasses.Field[Any]) -> Any:
     return typing.get_origin(kind) or kind
 
 
+def spelt(value: Any) -> str:
+    """A setting's value as messages and labels show it."""
+    if isinstance(value, list | tuple):
+        value = ",".join(value)
+    return "unset" if value in (None, "") else str(value)
+
+
 def derive_seed(*parts: object) -> int:
     """A 31-bit seed for one purpose, such as (seed, task, "shuffle")."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
@@ -53,7 +60,9 @@ class RunConfig:
     experiment: str = setting("", "A packaged flagfile by name; `list` shows them.", may_change=True)
     workdir: str = setting("", "The run folder. Default: under runs/, named after the settings.", may_change=True)
     data_dir: str = setting("", "TFDS data and official downloads. Default: TFDS's own.", may_change=True)
-    cache_dir: str = setting("", "Decoded images. Default: ~/.cache/continual_tf.", may_change=True)
+    cache_dir: str = setting(
+        "", "Decoded images. Default: continual_tf in XDG_CACHE_HOME or ~/.cache.", may_change=True
+    )
     seed: int = setting(0, "Seeds weights, batches and noise.", high=2**31 - 1)
     epochs: int | None = setting(None, "Passes over each task.", low=1)
     max_steps: int | None = setting(None, "Caps each phase of each task; schedules shrink to fit.", low=1)
@@ -94,7 +103,7 @@ class RunConfig:
         choices=("auto", "off", "mirrored", "workers"),
         may_change=True,
     )
-    profile: bool = setting(False, "Writes a trace of a few steps for TensorBoard.", may_change=True)
+    profile: bool = setting(False, "Traces a few calls for tensorboard-plugin-profile.", may_change=True)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

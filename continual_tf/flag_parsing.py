@@ -67,7 +67,8 @@ def help_text(program: Program) -> str:
     lines = [
         program.title,
         f"\nUsage: run_{program.name}.py [train] [--seq=a,b | --experiment=NAME] [flags]    (neither: the demo)",
-        f"       run_{program.name}.py eval | export | sample | report | rewind --workdir=DIR [flags]",
+        f"       run_{program.name}.py eval | export | sample | rewind --workdir=DIR [flags]",
+        f"       run_{program.name}.py report DIR... [--output=PATH]",
         "\nRepeating a command continues it. --flagfile=FILE reads flags from a file, one a line.\n",
     ]
     for field in _fields(program):

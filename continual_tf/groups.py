@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from continual_tf.config import RunConfig
+from continual_tf.config import RunConfig, spelt
+from continual_tf.errors import note
+from continual_tf.program import Program
 from continual_tf.results import Results
 from continual_tf.run_folder import RunFolder, Stored
 
@@ -24,28 +25,33 @@ class Group:
         return f"{self.stored.settings['method']}, {self.stored.settings['recipe']}"
 
 
-def _telling(stored: Stored) -> dict[str, Any]:
-    return {name: value for name, value in stored.settings.items() if name not in _INCIDENTAL}
+def _telling(stored: Stored) -> dict[str, str]:
+    return {name: spelt(value) for name, value in stored.settings.items() if name not in _INCIDENTAL}
 
 
-def group(folders: Sequence[RunFolder]) -> list[Group]:
+def group(program: Program, folders: Sequence[RunFolder]) -> list[Group]:
     """A seed that comes twice counts once."""
     found: dict[str, Group] = {}
     seen = set()
     for folder in folders:
         stored, results = folder.read(), folder.read_results()
+        if stored.program == program.name:  # Settings that came after the run's release get their defaults.
+            defaults = {field.name: field.default for field in dataclasses.fields(program.config)}
+            stored = dataclasses.replace(stored, settings=defaults | stored.settings)
         key = repr((stored.program, _telling(stored), stored.layout.tasks, results.tasks))
         if (key, stored.settings["seed"]) not in seen:
             seen.add((key, stored.settings["seed"]))
             members = found.setdefault(key, Group(stored, [], []))
             members.folders.append(folder)
             members.results.append(results)
+        else:
+            note(f"{folder.path} is left out: another run has the same settings, data and seed.")
     for each in found.values():
         namesakes = [other for other in found.values() if other.name == each.name and other is not each]
         differences = [
             f"{name}={value}"
             for name, value in _telling(each.stored).items()
-            if any(other.stored.settings.get(name) != value for other in namesakes)
+            if any(_telling(other.stored).get(name) != value for other in namesakes)
         ]
         told_apart = differences or [each.folders[0].path.resolve().name] * bool(namesakes)
         each.label = ", ".join([each.name, *told_apart, *[f"{len(each.results)} seeds"] * (len(each.results) > 1)])

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
+import tensorflow as tf
 from tqdm import tqdm
 
 from continual_tf.checkpoints import Progress
@@ -21,7 +22,7 @@ from continual_tf.recorder import Recorder
 from continual_tf.runtime import Runtime
 
 LOSS_POINTS, CURVE_POINTS = 100, 10  # In each phase, at most.
-PROFILED_CALLS = range(2, 7)  # The first calls trace and compile.
+WARM_UP_CALLS, PROFILED_CALLS = 2, 5  # The first calls trace and compile.
 
 T = TypeVar("T")
 
@@ -63,20 +64,22 @@ class Loop:
         if self.runtime.steps_per_call > 1:
             calls = _one_ahead(calls)
         bar = tqdm(
-            desc=f"Task {learner.task + 1}/{len(names)} {names[learner.task]}, {phase.name}",
+            desc=f"{names[learner.task]} ({learner.task + 1} of {len(names)}), {phase.name}",
             total=steps,
             initial=start,
             mininterval=0.5 if sys.stderr.isatty() else 30,
             bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]",
             disable=not recorder,
         )
+        profiled_from = min(WARM_UP_CALLS, (steps - start - 1) // self.runtime.steps_per_call)
         with bar, contextlib.ExitStack() as profiling:
             for index, (first, count, batches) in enumerate(calls):
-                if recorder and learner.config.profile and index == PROFILED_CALLS.start:
+                if recorder and learner.config.profile and index == profiled_from:
                     profiling.enter_context(recorder.profile())
-                elif index == PROFILED_CALLS.stop:
+                elif index == profiled_from + PROFILED_CALLS:
                     profiling.close()
-                losses = take_steps(first, count, batches)
+                with tf.profiler.experimental.Trace(phase.name, step_num=self.progress.step, _r=1):
+                    losses = take_steps(first, count, batches)
                 self._check(phase, first, losses)
                 self.progress.step += count
                 self.progress.task_step += count

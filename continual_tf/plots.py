@@ -73,10 +73,13 @@ def forgetting_curves(groups: Sequence[Group]) -> bytes:
         for colour, group in enumerate(groups):
             for results in group.results:
                 if results.metric == metric and name in results.tasks:
-                    points = np.array([p for p in results.curves if p[1] == results.tasks.index(name)]).reshape(-1, 3)
+                    points = np.array(results.curve(results.tasks.index(name))).reshape(-1, 2)
                     x = np.interp(points[:, 0], [0, *results.task_ends], range(len(results.tasks) + 1))
-                    [handles[group.label]] = axes.plot(x, scale * points[:, 2], ".-", color=f"C{colour % 10}", ms=4)
-        axes.set(title=name[:30], xlabel="tasks learnt", ylabel=unit if index % columns == 0 else "")
+                    [handles[group.label]] = axes.plot(x, scale * points[:, 1], ".-", color=f"C{colour % 10}", ms=4)
+        needs_unit = index % columns == 0 or metric != panels[index - 1][0]
+        axes.set(title=name[:30], xlabel="tasks learnt", ylabel=unit if needs_unit else "")
+        if scale == 100:
+            axes.set_ylim(top=min(axes.get_ylim()[1], 100.5))
         axes.set_xlim(0, 1.03 * max(len(group.results[0].tasks) for group in groups))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid(alpha=0.3)

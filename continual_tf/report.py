@@ -10,7 +10,9 @@ import jinja2
 from continual_tf import groups as grouping
 from continual_tf import tables
 from continual_tf.atomic import replacing, write_text
+from continual_tf.config import spelt
 from continual_tf.errors import UserError
+from continual_tf.program import Program
 from continual_tf.run_folder import RunFolder
 
 MOST_STAGES = 10  # Tasks whose pictures are shown: the first, and the newest.
@@ -30,11 +32,13 @@ def find_runs(paths: Sequence[Path], below: bool) -> list[RunFolder]:
     return list(found.values())
 
 
-def write(paths: Sequence[Path], output: str | Path | None = None, *, below: bool = True) -> list[Path]:
+def write(
+    program: Program, paths: Sequence[Path], output: str | Path | None = None, *, below: bool = True
+) -> list[Path]:
     """`output` is a folder or an .html file; by default the first of `paths`."""
     from continual_tf import plots
 
-    groups = grouping.group(find_runs(paths, below))
+    groups = grouping.group(program, find_runs(paths, below))
     collected = tables.collect(groups)
     page = Path(output or paths[0]).expanduser()
     page = page if page.suffix == ".html" else page / "report.html"
@@ -46,21 +50,24 @@ def write(paths: Sequence[Path], output: str | Path | None = None, *, below: boo
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         charts = {"forgetting": plots.forgetting_curves(groups), "costs": plots.costs(groups)}
         heat_maps = [plots.heat_map(group) if group.results[0].matrices else b"" for group in groups]
-    for name, png in charts.items():
-        with replacing(figures / f"{page.stem}_{name}.png") as partial:
+    chart_files = {figures / f"{page.stem}_{name}.png": png for name, png in charts.items()}
+    for path, png in chart_files.items():
+        with replacing(path) as partial:
             partial.write_bytes(png)
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader("continual_tf", "."), autoescape=True)
     environment.filters["inline"] = lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    environment.filters["spelt"] = spelt
     runs = [{"group": group, "heat_map": png, **_pictures(group)} for group, png in zip(groups, heat_maps, strict=True)]
+    title = "; ".join(dict.fromkeys(" → ".join(group.results[0].tasks) for group in groups))
     written = {
-        page: environment.get_template("report.html").render(tables=collected, charts=charts, runs=runs),
+        page: environment.get_template("report.html").render(title=title, tables=collected, charts=charts, runs=runs),
         page.with_suffix(".csv"): tables.as_csv(collected),
         page.with_suffix(".tex"): tables.as_latex(collected),
     }
     for path, text in written.items():
         write_text(path, text)
-    return list(written)
+    return [*written, *chart_files]
 
 
 def _pictures(group: grouping.Group) -> dict[str, list[tuple[str, bytes]]]:

@@ -60,6 +60,14 @@ class Results:
     def summary(self) -> dict[str, dict[str, Any]]:
         return {metric: summarise(metric, matrix) for metric, matrix in self.matrices.items()}
 
+    def curve(self, task: int) -> list[tuple[int, float]]:
+        """(step, headline metric) in order, with the scores that `eval` added."""
+        points = {step: value for step, scored, value in self.curves if scored == task}
+        for step, row in zip(self.task_ends, self.matrices.get(self.metric, []), strict=False):
+            if (value := row[task]) is not None:
+                points[step] = value
+        return sorted(points.items())
+
     def add_task(self, name: str) -> None:
         self.tasks.append(name)
         for matrix in self.matrices.values():

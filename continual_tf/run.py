@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from continual_tf import checkpoints, training
+from continual_tf import checkpoints, report, training
 from continual_tf.checkpoints import Progress
 from continual_tf.cli import with_experiment
 from continual_tf.data import sources
@@ -63,7 +63,7 @@ class Run:
         return self._restored[0]
 
     def evaluate(self) -> dict[str, Any]:
-        """Scores the last row again, with the dearer metrics too, and updates `results.json`."""
+        """Scores the last row again, with the dearer metrics too, and updates `results.json` and the report."""
         with self.folder.lock(), training.tensorflow_failures():
             learner, progress = self._restored
             if progress.task_step:
@@ -75,6 +75,7 @@ class Run:
                 progress.results.fill_from(self.folder.read_results())
             progress.results.record(scores)
             self.folder.write_results(progress.results)
+            report.write(self._program, [self.folder.path], below=False)
         return self.results
 
     def rewind(self) -> str:
@@ -132,6 +133,8 @@ class Run:
                 or (key == "images" and array.dtype != np.uint8)
             ):
                 raise UserError(f"'{name}' needs {key} as {spec.dtype.name} of shape {spec.shape}.")
+        if "task" in signatures[name].inputs and not np.isin(arrays["task"], range(self.learner.task + 1)).all():
+            raise UserError(f"task must be from 0 to {self.learner.task}.")
         rows = max(len(array) for key, array in arrays.items() if key != "seed")
         if "seed" in arrays or rows <= _CHUNK:
             return signatures[name](arrays)

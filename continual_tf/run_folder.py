@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from continual_tf.atomic import write_json
-from continual_tf.config import RunConfig, derive_seed
+from continual_tf.config import RunConfig, derive_seed, spelt
 from continual_tf.data import sources
 from continual_tf.data.layout import Layout
 from continual_tf.errors import UserError
@@ -37,7 +37,9 @@ class Stored:
         old, new = type(config).from_settings(self.settings).identity(), config.identity()
         if config.image_size in (None, self.layout.size):
             del old["image_size"]
-        return [f"--{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]]
+        return [
+            f"--{name} was {spelt(old[name])} and is now {spelt(new[name])}" for name in old if old[name] != new[name]
+        ]
 
 
 class RunFolder:
@@ -107,13 +109,12 @@ class RunFolder:
         changes = stored.changes(config)
         pairs = zip(before.seq, stored.layout.locations, config.seq, strict=False)
         same = all(spec in (typed, place) or sources.absolute(spec) == place for typed, place, spec in pairs)
+        advice = "Repeat its settings to continue it, or choose another --workdir."
         if not same or len(config.seq) < len(before.seq):
+            advice += " `rewind` drops unfinished tasks."
             changes.insert(0, f"--seq was {','.join(before.seq)} and is now {','.join(config.seq)} (it may only grow)")
         if changes:
-            raise UserError(
-                f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
-                "Repeat its settings to continue it, or choose another --workdir. `rewind` drops unfinished tasks."
-            )
+            raise UserError(f"{self.path} holds a run with other settings: {'; '.join(changes)}. {advice}")
         return stored.layout
 
 

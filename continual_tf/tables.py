@@ -94,7 +94,9 @@ def as_text(tables: Sequence[Table]) -> str:
             "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table.by_task()
         )
 
-    return "\n\n".join(map(block, tables))
+    headline = [line for line in tables[0].lines if not line.label.startswith("published")] if tables else []
+    unscored = any(not cell for line in headline for cell in line.cells[: -len(_SUMMARIES)])
+    return "\n\n".join([*map(block, tables), *["–: not scored; the summaries leave it out."] * unscored])
 
 
 def as_csv(tables: Sequence[Table]) -> str:

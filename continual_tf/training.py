@@ -139,7 +139,7 @@ def _finish(
         for name, pixels in pictures.latent_pictures(learner, pictures.examples(learner, tasks.test, 64)).items():
             pictures.save(folder.figures / f"{name}.png", pixels)
         saved_model.write(learner, folder.saved_model, progress.step)
-    report.write([folder.path], below=False)
+    report.write(program, [folder.path], below=False)
 
 
 def _finished_in_results(folder: RunFolder) -> int | None:

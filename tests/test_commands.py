@@ -35,6 +35,7 @@ HOSTILE = "=1+2 <img src=x> $a_b^$ & 50%"
         ("--seq=", "one or more tasks"),
         ("--seq=digits,,glyphs", "single commas"),
         ("train --seq=digits glyphs", "Unexpected argument"),
+        ("--seq=digits glyphs", "separated by commas"),
         ("--seeds=0,0", "different whole numbers"),
         ("--classifier=p,3", "channel counts"),
         ("--flagfile=nowhere", "does not exist"),
@@ -122,7 +123,7 @@ def test_an_experiment_is_shown_beside_the_paper_and_the_subcommands_work(tmp_pa
             *flags(TINY_LTS | {"max_steps": 8}),
             workdir,
             "--profile",
-            "--steps_per_call=1",
+            "--steps_per_call=8",
         ]
     )
     output = capsys.readouterr().out
@@ -139,6 +140,7 @@ def test_an_experiment_is_shown_beside_the_paper_and_the_subcommands_work(tmp_pa
     run_lts(["eval", workdir, "--stochastic_test"])
     after = lts_tf.load(tmp_path / "run").results["matrices"]
     assert after["accuracy"] == before["accuracy"] and None not in after["stochastic_accuracy"][-1]
+    assert "stochastic_accuracy" in (tmp_path / "run/report.csv").read_text()
 
     run_lts(["sample", workdir, f"--images={write_folder(tmp_path / 'mine', [''], each=2)}", "--count=12"])
     sizes = {path.stem: Image.open(path).size for path in tmp_path.glob("run/figures/own_*")}

@@ -146,7 +146,7 @@ def test_lopsided_classes_keep_a_training_image(tmp_path):
 @pytest.mark.parametrize(
     ("folders", "cause"),
     [
-        (["", "cat"], "without a class"),
+        (["", "cat"], "without a class, such as 0.png"),
         (["train/cat", "test"], "without a class"),
         (["train/cat", "test/cat", "extra"], "also extra"),
         (["train/cat", "val/cat", "extra"], "also extra"),

@@ -59,6 +59,8 @@ def test_signatures_agree_with_the_learner_whatever_the_batch(request, program, 
     np.testing.assert_allclose(decoded.astype(int), reconstructed, atol=1)
     with pytest.raises(tf.errors.InvalidArgumentError, match="task must be from 0"):
         model.signatures["generate"](task=np.array([3], np.int32), seed=SEED)
+    with pytest.raises(UserError, match="task must be from 0"):
+        run.call("generate", task=[3], seed=SEED)
 
 
 def test_a_process_with_tensorflow_alone(lts, tmp_path):

@@ -99,6 +99,15 @@ def test_vcae_options_train_and_score(options):
     assert -1e5 < learner.evaluate(load_tasks(learner.config).test, thorough=False)[1]["log_likelihood"] < 0
 
 
+def test_the_kl_weight_scales_the_penalty_of_later_tasks_alone():
+    def penalty(task, weight):
+        _, losses = take_steps(vcae_tf.PROGRAM, VCAE | {"kl_weight": weight, "max_steps": 2}, [task])
+        return losses["vae"]["penalty"]
+
+    assert penalty(0, 3) == penalty(0, 1) > 0
+    assert penalty(1, 3) == pytest.approx(3 * penalty(1, 1)) and penalty(1, 1) > 0
+
+
 def test_several_steps_in_a_call_equal_single_steps():
     single, _ = take_steps(lts_tf.PROGRAM, LTS | {"max_steps": 5, "steps_per_call": 1})
     several, _ = take_steps(lts_tf.PROGRAM, LTS | {"max_steps": 5, "steps_per_call": 3})

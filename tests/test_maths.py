@@ -15,7 +15,7 @@ from continual_tf.context import Context, Noise
 from continual_tf.inception import Inception
 from continual_tf.layers import Block, Stack
 from continual_tf.pictures import latent_information
-from continual_tf.results import summarise
+from continual_tf.results import Results, summarise
 from lts_tf import losses as lts
 from lts_tf.analysis import bound_terms
 from vcae_tf import losses as vcae
@@ -228,3 +228,9 @@ def test_summary_allows_for_the_metric_s_sign():
     close([summary["mean"], summary["forgetting"], summary["backward_transfer"]], [2.3 / 3, 0.15, -0.1])
     assert summarise("neg_elbo", [[10, None], [13, 20]])["forgetting"] == 3
     assert summarise("accuracy", [[0.9, None], [None, 0.5]])["forgetting"] is None
+
+
+def test_a_curve_shows_a_score_that_was_added_later():
+    matrices = {"accuracy": [[0.9, None], [0.4, 0.8]]}
+    results = Results("accuracy", ["a", "b"], task_ends=[10, 20], matrices=matrices, curves=[(5, 0, 0.5), (10, 0, 0.9)])
+    assert results.curve(0) == [(5, 0.5), (10, 0.9), (20, 0.4)]

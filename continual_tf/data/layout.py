@@ -49,7 +49,9 @@ class Layout:
         return replace(self, classes=classes, locations=self.locations[: source + 1], tasks=tasks)
 
     def describe(self) -> str:
-        lines = [f"Images: {self.size}×{self.size}×{self.channels}, {'with' if self.labelled else 'no'} labels"]
+        lines = [
+            f"Images: {self.size}×{self.size}×{self.channels}, learnt {'with' if self.labelled else 'without'} labels"
+        ]
         for index, task in enumerate(self.tasks):
             pairs = [f"{name}→{output}" for name, output in zip(task.classes, task.outputs, strict=False)]
             mapping = f"; class→output: {' '.join(pairs[:30])}{' ...' * (len(pairs) > 30)}" if pairs else ""

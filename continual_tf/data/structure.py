@@ -50,6 +50,11 @@ def structure_of(names: Sequence[tuple[str, ...]], source: Source) -> Structure:
     wrappers = tuple(level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels))
     places = dict.fromkeys(folders, (TRAIN, "")) if source.ignore_folders else _places(folders, wrappers, source)
     classes = sorted({name for _, name in places.values() if name}, key=class_order)
+    if classes and (loose := next((parts for parts in names if not places[parts[:-1]][1]), None)):
+        raise UserError(
+            f"{source.location} has images in class folders, and others without a class, such as "
+            f"{_text('/'.join(loose))}. Put every image in a class folder, or none."
+        )
     if len(classes) > MAX_CLASSES:
         raise UserError(f"{source.location} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
     labels = {name: label for label, name in enumerate(classes)} | {"": UNLABELLED}
@@ -85,12 +90,6 @@ def _places(
             split = splits[below[0].lower()] or TRAIN
             below = below[2:] if below[1:2] == below[:1] else below[1:]
         places[folder] = (split, _text(below[0]) if below else "")
-    loose = [folder for folder, (_, name) in places.items() if not name]
-    if loose and len(loose) < len(places):
-        raise UserError(
-            f"{source.location} has images in class folders, and others without a class in "
-            f"'{'/'.join(loose[0]) or '.'}'. Put every image in a class folder, or none."
-        )
     return places
 
 
