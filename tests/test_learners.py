@@ -99,13 +99,16 @@ def test_vcae_options_train_and_score(options):
     assert -1e5 < learner.evaluate(load_tasks(learner.config).test, thorough=False)[1]["log_likelihood"] < 0
 
 
-def test_the_kl_weight_scales_the_penalty_of_later_tasks_alone():
-    def penalty(task, weight):
-        _, losses = take_steps(vcae_tf.PROGRAM, VCAE | {"kl_weight": weight, "max_steps": 2}, [task])
-        return losses["vae"]["penalty"]
+def test_the_scale_penalty_resists_growth_of_the_shared_kernels():
+    def penalty(weight):
+        learner, _ = take_steps(vcae_tf.PROGRAM, VCAE | {"scale_penalty": weight}, tasks=[0])
+        learner.grow(1)
+        learner.start_task()
+        kernel = learner.shared.bayesian_layers()[0].means[0]
+        kernel.assign(1.1 * kernel)
+        return float(learner.penalty())
 
-    assert penalty(0, 3) == penalty(0, 1) > 0
-    assert penalty(1, 3) == pytest.approx(3 * penalty(1, 1)) and penalty(1, 1) > 0
+    assert penalty(1000) - penalty(0) == pytest.approx(1000 * 0.1**2, rel=0.01)
 
 
 def test_several_steps_in_a_call_equal_single_steps():

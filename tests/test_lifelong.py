@@ -256,12 +256,12 @@ def test_stored_runs_of_every_format_open_and_continue(tmp_path, program, versio
 
 def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path, capsys):
     settings = TINY_VCAE | {"seq": "digits", "classes_per_task": 0, "recipe": "best", "workdir": tmp_path}
-    vcae_tf.train(**settings, refine_epochs=0, kl_weight=1, weight_decay=0)
+    vcae_tf.train(**settings, epochs=40, refine_epochs=0, scale_penalty=0, weight_decay=0)
     stored = json.loads((tmp_path / "config.json").read_text())
-    del stored["settings"]["refine_epochs"], stored["settings"]["kl_weight"]  # Now it is as 0.1.0 wrote it.
+    del stored["settings"]["refine_epochs"], stored["settings"]["scale_penalty"]  # Now it is as 0.1.0 wrote it.
     (tmp_path / "config.json").write_text(json.dumps(stored))
     run = vcae_tf.train(**settings | {"seq": "digits,glyphs"})
     assert (run.config.refine_epochs, run.config.weight_decay, len(run.results["tasks"])) == (0, 0, 2)
     assert "keeps an earlier release's 'best'" in capsys.readouterr().err
-    with pytest.raises(UserError, match="--kl_weight was 1"):
-        vcae_tf.train(**settings | {"seq": "digits,glyphs"}, kl_weight=3)
+    with pytest.raises(UserError, match="--epochs was 40 and is now 46"):
+        vcae_tf.train(**settings | {"seq": "digits,glyphs"}, epochs=46)

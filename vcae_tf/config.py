@@ -39,7 +39,7 @@ class VcaeConfig(RunConfig):
         True, "With several draws, the mlp samples activations and not weights: the same loss, faster."
     )
     initial_log_stddev: float = setting(-6.0, "Of Bayesian weights, at the start of each task.", low=-20, high=5)
-    kl_weight: float = setting(1.0, "Of the KL from the last task's posterior, in vcae and vcl.")
+    scale_penalty: float = setting(0.0, "vcae, vcl: weight of each shared kernel's squared growth within a task.")
     strength: float = setting(1.0, "λ of ewc, si and laplace.")
     likelihood_samples: int = setting(100, "Importance samples behind log_likelihood.", low=1, high=5000)
 
@@ -63,9 +63,9 @@ _BEST = _FAST | {
     "latents": 32,
     "prior_flow": 4,
     "shift": 1,
-    "epochs": 40,
+    "epochs": 46,
     "refine_epochs": 2,
-    "kl_weight": 3.0,
+    "scale_penalty": 1000.0,
     "learning_rate": 4e-3,
     "weight_decay": 0.15,
 }
@@ -75,7 +75,7 @@ PROGRAM = Program(
     title="Variational Continual Auto-Encoder: learns generative models of image sets one after another.",
     config=VcaeConfig,
     recipes={"original": _ORIGINAL, "fast": _FAST, "best": _BEST},
-    earlier_recipes={"best": [{"refine_epochs": 0, "kl_weight": 1.0, "weight_decay": 0.0}]},
+    earlier_recipes={"best": [{"epochs": 40, "refine_epochs": 0, "scale_penalty": 0.0, "weight_decay": 0.0}]},
     methods={
         "vcae": Method("vcae_tf.learner:BayesianLearner"),
         "vcl": Method("vcae_tf.learner:BayesianLearner", {"networks": "mlp"}),

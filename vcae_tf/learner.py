@@ -175,5 +175,9 @@ class BayesianLearner(VaeLearner):
                 layer.posterior_to_prior()
 
     def penalty(self) -> tf.Tensor:
-        weight = self.config.kl_weight if self.task else 1
-        return weight * tf.add_n([layer.kl_divergence() for layer in self.shared.bayesian_layers()]) / self.train_size
+        layers = self.shared.bayesian_layers()
+        penalty = tf.add_n([layer.kl_divergence() for layer in layers]) / self.train_size
+        if self.task and self.config.scale_penalty:
+            growths = [losses.growth(layer.means[0], layer.prior_means[0]) for layer in layers]
+            penalty += self.config.scale_penalty * tf.reduce_sum(tf.square(growths))
+        return penalty
