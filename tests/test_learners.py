@@ -99,18 +99,6 @@ def test_vcae_options_train_and_score(options):
     assert -1e5 < learner.evaluate(load_tasks(learner.config).test, thorough=False)[1]["log_likelihood"] < 0
 
 
-def test_the_scale_penalty_resists_growth_of_the_shared_kernels():
-    def penalty(weight):
-        learner, _ = take_steps(vcae_tf.PROGRAM, VCAE | {"scale_penalty": weight}, tasks=[0])
-        learner.grow(1)
-        learner.start_task()
-        kernel = learner.shared.bayesian_layers()[0].means[0]
-        kernel.assign(1.1 * kernel)
-        return float(learner.penalty())
-
-    assert penalty(1000) - penalty(0) == pytest.approx(1000 * 0.1**2, rel=0.01)
-
-
 def test_several_steps_in_a_call_equal_single_steps():
     single, _ = take_steps(lts_tf.PROGRAM, LTS | {"max_steps": 5, "steps_per_call": 1})
     several, _ = take_steps(lts_tf.PROGRAM, LTS | {"max_steps": 5, "steps_per_call": 3})

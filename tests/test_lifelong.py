@@ -24,15 +24,7 @@ from continual_tf.run_folder import RunFolder
 
 SETTINGS = {
     "lts": TINY_LTS | {"seq": "digits,glyphs", "max_steps": 25},
-    "vcae": TINY_VCAE
-    | {
-        "seq": "digits",
-        "classes_per_task": 5,
-        "max_steps": 50,
-        "method": "si",
-        "steps_per_call": 2,
-        "refine_epochs": 1,
-    },
+    "vcae": TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 50, "method": "si", "steps_per_call": 2},
 }
 PACKAGES = {"lts": lts_tf, "vcae": vcae_tf}
 
@@ -246,22 +238,15 @@ def test_stored_runs_of_every_format_open_and_continue(tmp_path, program, versio
     for name in {metric, "reconstruction_error"} & before.keys():
         assert [scores[name] for scores in again.values()] == pytest.approx(before[name][-1], rel=1e-3)
     settings = json.loads((workdir / "config.json").read_text())["settings"]
-    package.train(**settings | {"seed": 7, "workdir": tmp_path / "today"})
-    [both] = groups.group(package.PROGRAM, [RunFolder(workdir), RunFolder(tmp_path / "today")])
-    assert both.label.endswith("2 seeds")
     continued = package.train(**settings | {"seq": [*settings["seq"], "glyphs"], "workdir": workdir})
     assert continued.results["matrices"][metric][0][0] == before[metric][0][0]
     assert len(continued.results["tasks"]) > len(before[metric])
 
 
-def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path, capsys):
-    settings = TINY_VCAE | {"seq": "digits", "classes_per_task": 0, "recipe": "best", "workdir": tmp_path}
-    vcae_tf.train(**settings, epochs=40, refine_epochs=0, scale_penalty=0, weight_decay=0)
-    stored = json.loads((tmp_path / "config.json").read_text())
-    del stored["settings"]["refine_epochs"], stored["settings"]["scale_penalty"]  # Now it is as 0.1.0 wrote it.
-    (tmp_path / "config.json").write_text(json.dumps(stored))
-    run = vcae_tf.train(**settings | {"seq": "digits,glyphs"})
-    assert (run.config.refine_epochs, run.config.weight_decay, len(run.results["tasks"])) == (0, 0, 2)
-    assert "keeps an earlier release's 'best'" in capsys.readouterr().err
-    with pytest.raises(UserError, match="--epochs was 40 and is now 46"):
-        vcae_tf.train(**settings | {"seq": "digits,glyphs"}, epochs=46)
+def test_a_run_that_predates_a_setting_is_averaged_with_later_seeds(finished, unbroken):
+    stored = json.loads((finished / "config.json").read_text())
+    del stored["settings"]["components"]
+    stored["settings"]["seed"] = 1
+    (finished / "config.json").write_text(json.dumps(stored))
+    [both] = groups.group(lts_tf.PROGRAM, [RunFolder(finished), RunFolder(unbroken("lts"))])
+    assert both.label == "lts, fast, 2 seeds"

@@ -29,17 +29,15 @@ class VcaeConfig(RunConfig):
 
     learning_rate: float = setting(1e-3, "Adam's peak rate.")
     schedule: str = setting("constant", "Of the rate within a task.", choices=SCHEDULES)
-    weight_decay: float = setting(0.0, "Decoupled decay of each task's own kernels.")
+    weight_decay: float = setting(0.0, "Decoupled decay of the encoder's and the head's kernels.")
     shift: int = setting(0, "Moves training images by up to this many pixels, early in each task.", high=16)
     min_steps: int = setting(0, "Fewest steps on a task, however small its set.")
     draws: int = setting(1, "Samples of z and of the weights in a step (VCL's K).", low=1, high=1000)
     importance_weighted: bool = setting(False, "Combines the draws as IWAE does, under one draw of the weights.")
-    refine_epochs: int = setting(0, "Ends each task with passes on IWAE's bound of 8 draws, at a tenth of the rate.")
     local_reparameterisation: bool = setting(
         True, "With several draws, the mlp samples activations and not weights: the same loss, faster."
     )
     initial_log_stddev: float = setting(-6.0, "Of Bayesian weights, at the start of each task.", low=-20, high=5)
-    scale_penalty: float = setting(0.0, "vcae, vcl: weight of each shared kernel's squared growth within a task.")
     strength: float = setting(1.0, "λ of ewc, si and laplace.")
     likelihood_samples: int = setting(100, "Importance samples behind log_likelihood.", low=1, high=5000)
 
@@ -58,24 +56,13 @@ _FAST = _ORIGINAL | {
     "schedule": "cosine",
     "min_steps": 400,
 }
-_BEST = _FAST | {
-    "width": 32,
-    "latents": 32,
-    "prior_flow": 4,
-    "shift": 1,
-    "epochs": 46,
-    "refine_epochs": 2,
-    "scale_penalty": 1000.0,
-    "learning_rate": 4e-3,
-    "weight_decay": 0.15,
-}
+_BEST = _FAST | {"width": 32, "latents": 32, "prior_flow": 4, "shift": 1, "epochs": 40, "learning_rate": 4e-3}
 
 PROGRAM = Program(
     name="vcae",
     title="Variational Continual Auto-Encoder: learns generative models of image sets one after another.",
     config=VcaeConfig,
     recipes={"original": _ORIGINAL, "fast": _FAST, "best": _BEST},
-    earlier_recipes={"best": [{"epochs": 40, "refine_epochs": 0, "scale_penalty": 0.0, "weight_decay": 0.0}]},
     methods={
         "vcae": Method("vcae_tf.learner:BayesianLearner"),
         "vcl": Method("vcae_tf.learner:BayesianLearner", {"networks": "mlp"}),

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +22,6 @@ from vcae_tf.priors import Prior
 from vcae_tf.vae import Vae
 
 THOROUGH_SAMPLES = 5000
-REFINE_DRAWS, REFINE_RATE = 8, 0.1
 
 
 class VaeLearner(Learner[VcaeConfig]):
@@ -77,9 +75,7 @@ class VaeLearner(Learner[VcaeConfig]):
 
     def steps(self, task: int) -> dict[str, int]:
         per_epoch = max(1, self.layout.tasks[task].train_size // self.config.batch_size)
-        steps = {"vae": max((self.config.epochs or 1) * per_epoch, self.config.min_steps)}
-        steps["refine"] = self.config.refine_epochs * per_epoch
-        return {phase: self.config.capped(count) for phase, count in steps.items() if count}
+        return {"vae": self.config.capped(max((self.config.epochs or 1) * per_epoch, self.config.min_steps))}
 
     def start_task(self) -> None:
         if self.config.warm_start and self.task:
@@ -89,21 +85,9 @@ class VaeLearner(Learner[VcaeConfig]):
 
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
         yield Phase("vae", Batches(train, self.config.batch_size, self.seed("batches")), self.step, watched=False)
-        if self.config.refine_epochs:
-            batches = Batches(train, self.config.batch_size, self.seed("refine batches"))
-            yield Phase("refine", batches, self.refine_step, watched=False)
 
     def step(self, batch: Tensors, context: Context) -> Tensors:
-        return self._step(self.config, batch, context)
-
-    def refine_step(self, batch: Tensors, context: Context) -> Tensors:
-        """IWAE's bound (Burda et al., 2016) gives most of its gain in a short spell at the end."""
-        rate = self.config.learning_rate * REFINE_RATE
-        config = replace(self.config, draws=REFINE_DRAWS, importance_weighted=True, shift=0, learning_rate=rate)
-        return self._step(config, batch, context)
-
-    def _step(self, config: VcaeConfig, batch: Tensors, context: Context) -> Tensors:
-        x = ops.to_float(batch["images"])
+        config, x = self.config, ops.to_float(batch["images"])
         if config.shift:  # Fewer images move as the task goes on, and none in its last third.
             moved = context.noise.uniform("moved", [x.shape[0], 1, 1, 1]) > 1.5 * context.progress
             x = tf.where(moved, ops.random_shift(x, config.shift, context.noise), x)
@@ -175,9 +159,4 @@ class BayesianLearner(VaeLearner):
                 layer.posterior_to_prior()
 
     def penalty(self) -> tf.Tensor:
-        layers = self.shared.bayesian_layers()
-        penalty = tf.add_n([layer.kl_divergence() for layer in layers]) / self.train_size
-        if self.task and self.config.scale_penalty:
-            growths = [losses.growth(layer.means[0], layer.prior_means[0]) for layer in layers]
-            penalty += self.config.scale_penalty * tf.reduce_sum(tf.square(growths))
-        return penalty
+        return tf.add_n([layer.kl_divergence() for layer in self.shared.bayesian_layers()]) / self.train_size

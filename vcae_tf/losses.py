@@ -50,11 +50,3 @@ def continual_loss(bound: tf.Tensor, penalty: tf.Tensor) -> tf.Tensor:
 def classifier_uncertainty(probabilities: tf.Tensor, task: int) -> tf.Tensor:
     """KL(one-hot task ‖ classifier) over generated images (VCL's code)."""
     return -tf.reduce_mean(tf.math.log(tf.maximum(probabilities[:, task], 1e-9)))
-
-
-def growth(kernel: tf.Tensor, before: tf.Tensor) -> tf.Tensor:
-    """The share by which a kernel has grown along itself.
-
-    A mean-field KL barely resists this, since each weight moves little, yet it scales every past task's logits.
-    """
-    return tf.reduce_sum((kernel - before) * before) / tf.reduce_sum(tf.square(before))
