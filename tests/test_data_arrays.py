@@ -15,6 +15,7 @@ from continual_tf import UserError
 from continual_tf.data import celeba, embedded, tfds
 from continual_tf.data.batches import Batches
 from continual_tf.data.split import Split
+from continual_tf.threads import in_threads
 
 IMAGES = np.stack([picture(seed) for seed in range(20)])
 LABELS = np.arange(20) % 2
@@ -161,3 +162,11 @@ def test_batches_cover_the_union_and_depend_only_on_the_step(sizes, batch_size):
         sum(sizes), per_epoch * batch_size
     )
     np.testing.assert_array_equal(Batches(parts, batch_size, seed=1)(per_epoch)["labels"], drawn[per_epoch]["labels"])
+
+
+def test_decoding_stays_a_few_chunks_ahead_of_the_disk():
+    source = iter(range(100))
+    results = in_threads(str, source, threads=2)
+    assert [next(results) for _ in range(3)] == ["0", "1", "2"]
+    assert next(source) == 7
+    assert list(results) == [str(number) for number in range(3, 100) if number != 7]

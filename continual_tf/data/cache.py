@@ -1,5 +1,6 @@
 """Decodes a source once into a file of uint8 pixels, and again only when the source changes."""
 
+import functools
 import hashlib
 import itertools
 import json
@@ -21,6 +22,7 @@ from continual_tf.data.sources import Source
 from continual_tf.data.split import CachedPixels
 from continual_tf.data.structure import Structure, structure_of
 from continual_tf.errors import UserError, note
+from continual_tf.threads import in_threads
 
 _VERSION = 1  # Raise it when decoding or the entry's format changes.
 _INDEX = np.dtype([("row", "i8"), ("split", "i1"), ("label", "i4"), ("file", "i8"), ("checksum", "u4")])
@@ -83,12 +85,13 @@ def _fill(folder: Path, source: Source, size: int, stamp: str) -> None:
     skipped: list[str] = []
     checksums: list[int] = []
     channels = 1
-    workers = joblib.Parallel(n_jobs=-1, prefer="threads", return_as="generator", batch_size=1)
-    jobs = (joblib.delayed(_decode_chunk)(chunk, size, source.crop) for chunk in _chunks(source.reader.records()))
+    decode_chunk = functools.partial(_decode_chunk, size=size, crop=source.crop)
     bar = tqdm(desc=f"Decoding {source.name}", unit=" images", delay=2, leave=False, disable=None)
     with replacing(folder / "pixels") as partial, bar:
         with partial.open("wb") as file:
-            for good, bad, images, colour in workers(jobs):
+            for good, bad, images, colour in in_threads(
+                decode_chunk, _chunks(source.reader.records()), joblib.cpu_count()
+            ):
                 names += good
                 skipped += bad
                 checksums += map(zlib.crc32, images)
