@@ -98,11 +98,11 @@ def whole_run(count, scale, scratch):
         lts_tf.train, seq=list(sets), recipe="fast", max_steps=100, workdir=scratch / f"run of {count}"
     )
     with mock.patch.object(sources, "find", lambda name, *_, **__: sets[name]), quietly():
-        return {"100 steps a phase": once(train)}
+        return {"whole": once(train)}
 
 
 CASES = {
     **{f"load {kind}": functools.partial(load, kind) for kind in ("folder", "zip", "gztar", "npz", "tfds")},
     "load with Keras": load_with_keras,
-    **{f"run on {count:,} images": functools.partial(whole_run, count) for count in (2000, 200_000)},
+    **{f"run on {count:,}×scale images": functools.partial(whole_run, count) for count in (2000, 200_000)},
 }
