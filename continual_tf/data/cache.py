@@ -86,12 +86,11 @@ def _fill(folder: Path, source: Source, size: int, stamp: str) -> None:
     checksums: list[int] = []
     channels = 1
     decode_chunk = functools.partial(_decode_chunk, size=size, crop=source.crop)
+    decoded = in_threads(decode_chunk, _chunks(source.reader.records()), joblib.cpu_count())
     bar = tqdm(desc=f"Decoding {source.name}", unit=" images", delay=2, leave=False, disable=None)
     with replacing(folder / "pixels") as partial, bar:
         with partial.open("wb") as file:
-            for good, bad, images, colour in in_threads(
-                decode_chunk, _chunks(source.reader.records()), joblib.cpu_count()
-            ):
+            for good, bad, images, colour in decoded:
                 names += good
                 skipped += bad
                 checksums += map(zlib.crc32, images)
