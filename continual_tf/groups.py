@@ -33,10 +33,10 @@ def group(program: Program, folders: Sequence[RunFolder]) -> list[Group]:
     """A seed that comes twice counts once."""
     found: dict[str, Group] = {}
     seen = set()
+    defaults = {field.name: field.default for field in dataclasses.fields(program.config)}
     for folder in folders:
         stored, results = folder.read(), folder.read_results()
         if stored.program == program.name:  # Settings that came after the run's release get their defaults.
-            defaults = {field.name: field.default for field in dataclasses.fields(program.config)}
             stored = dataclasses.replace(stored, settings=defaults | stored.settings)
         key = repr((stored.program, _telling(stored), stored.layout.tasks, results.tasks))
         if (key, stored.settings["seed"]) not in seen:
@@ -47,11 +47,13 @@ def group(program: Program, folders: Sequence[RunFolder]) -> list[Group]:
         else:
             note(f"{folder.path} is left out: another run has the same settings, data and seed.")
     for each in found.values():
-        namesakes = [other for other in found.values() if other.name == each.name and other is not each]
+        namesakes = [
+            _telling(other.stored) for other in found.values() if other.name == each.name and other is not each
+        ]
         differences = [
             f"{name}={value}"
             for name, value in _telling(each.stored).items()
-            if any(_telling(other.stored).get(name) != value for other in namesakes)
+            if any(other.get(name) != value for other in namesakes)
         ]
         told_apart = differences or [each.folders[0].path.resolve().name] * bool(namesakes)
         each.label = ", ".join([each.name, *told_apart, *[f"{len(each.results)} seeds"] * (len(each.results) > 1)])
