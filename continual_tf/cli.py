@@ -119,7 +119,7 @@ def _train(program: Program, given: dict[str, Any]) -> None:
         settings = {**given, **({} if is_main else program.methods[method].settings), "method": method}
         for seed in seeds or [main_config.seed]:
             workdir = place / f"seed_{seed}" if seeds else place
-            configs.append(program.resolve({**settings, "seed": int(seed), "workdir": workdir}))
+            configs.append(training.settle(program, {**settings, "seed": int(seed), "workdir": workdir}))
     if is_dry:
         for config in configs[:: len(seeds) or 1]:
             print(dry_run.describe(program, config))

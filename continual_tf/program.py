@@ -2,7 +2,7 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -29,14 +29,16 @@ class Program:
     config: type[RunConfig]
     recipes: Mapping[str, Mapping[str, Any]]
     methods: dict[str, Method]  # The first is the default.
+    # For each retuned recipe, the values in which each earlier release differed. Stored runs continue with them.
+    earlier_recipes: Mapping[str, Sequence[Mapping[str, Any]]] = dataclasses.field(default_factory=dict)
 
-    def resolve(self, settings: Mapping[str, Any]) -> RunConfig:
-        """The defaults, overridden by the recipe, then by the method, then by `settings`."""
+    def resolve(self, settings: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> RunConfig:
+        """The defaults, overridden by the recipe (or its `earlier` values), then the method, then `settings`."""
         recipe, method = settings.get("recipe", "original"), settings.get("method", next(iter(self.methods)))
         check_choice("recipe", recipe, RECIPE_NAMES)
         check_choice("method", method, list(self.methods))
         return self.config.from_settings(
-            {**self.recipes[recipe], **self.methods[method].settings, **settings, "method": method}
+            {**self.recipes[recipe], **(earlier or {}), **self.methods[method].settings, **settings, "method": method}
         )
 
     def learner(self, config: RunConfig, layout: Layout) -> "Learner":

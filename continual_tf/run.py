@@ -28,7 +28,7 @@ _CHUNK = 256
 def train(program: Program, **settings: Any) -> "Run":
     settings = with_experiment(program, settings)
     settings.pop("baselines", None)
-    [folder] = training.train_all(program, [program.resolve(settings)])
+    [folder] = training.train_all(program, [training.settle(program, settings)])
     return Run(program, folder.path)
 
 

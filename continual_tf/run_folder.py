@@ -32,6 +32,15 @@ class Stored:
     layout: Layout
     versions: dict[str, str]
 
+    def changes(self, config: RunConfig) -> list[str]:
+        """The settings, other than the sequence, that keep `config` from continuing this run."""
+        old, new = type(config).from_settings(self.settings).identity(), config.identity()
+        if config.image_size in (None, self.layout.size):
+            del old["image_size"]
+        return [
+            f"--{name} was {spelt(old[name])} and is now {spelt(new[name])}" for name in old if old[name] != new[name]
+        ]
+
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
@@ -97,12 +106,7 @@ class RunFolder:
             return None
         stored = self.read(program)
         before = type(config).from_settings(stored.settings)
-        old, new = before.identity(), config.identity()
-        if config.image_size in (None, stored.layout.size):
-            del old["image_size"]
-        changes = [
-            f"--{name} was {spelt(old[name])} and is now {spelt(new[name])}" for name in old if old[name] != new[name]
-        ]
+        changes = stored.changes(config)
         pairs = zip(before.seq, stored.layout.locations, config.seq, strict=False)
         same = all(spec in (typed, place) or sources.absolute(spec) == place for typed, place, spec in pairs)
         advice = "Repeat its settings to continue it, or choose another --workdir."

@@ -3,8 +3,8 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from continual_tf import checkpoints, report
 from continual_tf.checkpoints import Checkpoint, Progress
@@ -36,6 +36,19 @@ def is_chief() -> bool:
 def workdir_of(program: Program, config: RunConfig, several_seeds: bool = False) -> str:
     plain = program.resolve({name: getattr(config, name) for name in ("seq", "recipe", "method", "seed")})
     return config.workdir or default_workdir(program.name, config, plain, several_seeds)
+
+
+def settle(program: Program, settings: Mapping[str, Any]) -> RunConfig:
+    """Resolves `settings`. A run that began before its recipe was retuned keeps the values that it began with."""
+    config = program.resolve(settings)
+    folder = RunFolder(workdir_of(program, config))
+    if folder.config.is_file() and (stored := folder.read(program.name)).changes(config):
+        for earlier in program.earlier_recipes.get(config.recipe, ()):
+            former = program.resolve({**settings, "workdir": folder.path}, earlier)
+            if not stored.changes(former):
+                note(f"{folder.path} keeps an earlier release's '{config.recipe}'. For today's, use another --workdir.")
+                return former
+    return config
 
 
 def train_all(program: Program, configs: Sequence[RunConfig]) -> list[RunFolder]:

@@ -243,6 +243,19 @@ def test_stored_runs_of_every_format_open_and_continue(tmp_path, program, versio
     assert len(continued.results["tasks"]) > len(before[metric])
 
 
+def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path, capsys):
+    settings = TINY_VCAE | {"seq": "digits", "classes_per_task": 0, "recipe": "best", "workdir": tmp_path}
+    vcae_tf.train(**settings, epochs=40, path_gradient=False)
+    stored = json.loads((tmp_path / "config.json").read_text())
+    del stored["settings"]["path_gradient"]  # Now it is as 0.2.0 wrote it.
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    run = vcae_tf.train(**settings | {"seq": "digits,glyphs"})
+    assert (run.config.epochs, run.config.path_gradient, len(run.results["tasks"])) == (40, False, 2)
+    assert "keeps an earlier release's 'best'" in capsys.readouterr().err
+    with pytest.raises(UserError, match="--epochs was 40 and is now 50"):
+        vcae_tf.train(**settings | {"seq": "digits,glyphs"}, epochs=50)
+
+
 def test_a_run_that_predates_a_setting_is_averaged_with_later_seeds(finished, unbroken):
     stored = json.loads((finished / "config.json").read_text())
     del stored["settings"]["components"]

@@ -19,7 +19,9 @@ from continual_tf.results import Results, summarise
 from lts_tf import losses as lts
 from lts_tf.analysis import bound_terms
 from vcae_tf import losses as vcae
+from vcae_tf.networks import Decoder, Encoder
 from vcae_tf.priors import Prior
+from vcae_tf.vae import Vae
 
 RANDOM = np.random.RandomState(0).standard_normal((2000, 4))
 
@@ -78,6 +80,25 @@ def test_importance_sampling_recovers_a_known_marginal():
     z = posterior.sample(100_000, seed=(0, 1))
     weights = tfd.Normal(z[..., 0], 1.0).log_prob(1.0) + vcae.log_prior_ratio(Prior(1, 0), posterior, z)
     close(vcae.importance_estimate(weights), [tfd.Normal(0.0, 2**0.5).log_prob(1.0)], 2e-3)
+
+
+def test_the_path_gradient_is_unbiased_and_has_no_noise_at_the_optimum():
+    def zeros(kind, inputs, outputs, **options):
+        return kind(inputs, [Block("dense", outputs, initializer="zeros", **options)])
+
+    # The decoder ignores z, so the true posterior is N(0, I), and the encoder's bias is its μ and log σ.
+    encoder, shared = zeros(Encoder, [1, 1, 1], 4), zeros(Decoder, [1], 1, reshape=(1, 1, 1))
+    vae, bias = Vae(encoder, zeros(Decoder, [2], 1), Prior(2, 1), shared, False), encoder.blocks[0].bias
+
+    def gradient(images, path):
+        with tf.GradientTape() as tape:
+            loss = -tf.reduce_mean(vae.bound(tf.ones([images, 1, 1, 1]), Context(), path_gradient=path)[0])
+        return tape.gradient(loss, bias.value).numpy()
+
+    close(gradient(1, path=True), 0)
+    assert np.abs(gradient(1, path=False)).max() > 0.1
+    bias.assign([1, -0.5, math.log(2), 0])
+    close(gradient(100_000, path=True), [1, -0.5, 2**2 - 1, 0], 0.02)
 
 
 def test_a_flow_prior_is_a_density_that_its_samples_follow():

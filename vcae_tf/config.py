@@ -34,6 +34,9 @@ class VcaeConfig(RunConfig):
     min_steps: int = setting(0, "Fewest steps on a task, however small its set.")
     draws: int = setting(1, "Samples of z and of the weights in a step (VCL's K).", low=1, high=1000)
     importance_weighted: bool = setting(False, "Combines the draws as IWAE does, under one draw of the weights.")
+    path_gradient: bool = setting(
+        False, "The encoder learns through z alone: less noise, and no bias unless --importance_weighted."
+    )
     local_reparameterisation: bool = setting(
         True, "With several draws, the mlp samples activations and not weights: the same loss, faster."
     )
@@ -56,13 +59,22 @@ _FAST = _ORIGINAL | {
     "schedule": "cosine",
     "min_steps": 400,
 }
-_BEST = _FAST | {"width": 32, "latents": 32, "prior_flow": 4, "shift": 1, "epochs": 40, "learning_rate": 4e-3}
+_BEST = _FAST | {
+    "width": 32,
+    "latents": 32,
+    "prior_flow": 4,
+    "shift": 1,
+    "epochs": 50,
+    "learning_rate": 4e-3,
+    "path_gradient": True,
+}
 
 PROGRAM = Program(
     name="vcae",
     title="Variational Continual Auto-Encoder: learns generative models of image sets one after another.",
     config=VcaeConfig,
     recipes={"original": _ORIGINAL, "fast": _FAST, "best": _BEST},
+    earlier_recipes={"best": [{"epochs": 40, "path_gradient": False}]},
     methods={
         "vcae": Method("vcae_tf.learner:BayesianLearner"),
         "vcl": Method("vcae_tf.learner:BayesianLearner", {"networks": "mlp"}),

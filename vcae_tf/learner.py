@@ -98,6 +98,7 @@ class VaeLearner(Learner[VcaeConfig]):
                 config.draws,
                 together=self.networks.local_noise or not self.bayesian,
                 weighted=config.importance_weighted,
+                path_gradient=config.path_gradient,
             )
             penalty = self.penalty()
             loss = losses.continual_loss(bound, penalty)

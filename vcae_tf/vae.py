@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import keras
 import tensorflow as tf
+from tensorflow_probability import distributions as tfd
 
 from continual_tf.context import INFERENCE, Context, Noise
 from vcae_tf import losses
@@ -44,7 +45,14 @@ class Vae:
         return tf.transpose(losses.logistic_log_likelihood(x[:, None], tf.sigmoid(logits), log_scale))
 
     def bound(
-        self, x: tf.Tensor, context: Context, draws: int = 1, *, together: bool = False, weighted: bool = False
+        self,
+        x: tf.Tensor,
+        context: Context,
+        draws: int = 1,
+        *,
+        together: bool = False,
+        weighted: bool = False,
+        path_gradient: bool = False,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each image's ELBO over `draws` (VCAE, Eq. 6), or IWAE's bound if `weighted`; and its latent KL.
 
@@ -57,7 +65,9 @@ class Vae:
             fit = self.log_likelihood(x, z, context)
         else:
             fit = tf.concat([self.log_likelihood(x, z[k : k + 1], context.fork(f"draw{k}")) for k in range(draws)], 0)
-        if not (weighted or self.prior.couplings):
+        if path_gradient:  # Roeder et al. (2017): the term that this drops from the ELBO's gradient has mean 0.
+            posterior = tfd.Normal(tf.stop_gradient(posterior.loc), tf.stop_gradient(posterior.scale))
+        elif not (weighted or self.prior.couplings):
             kl = losses.latent_kl(posterior)
             return tf.reduce_mean(fit, 0) - kl, kl
         ratio = losses.log_prior_ratio(self.prior, posterior, z)
