@@ -42,7 +42,7 @@ def describe(program: Program, config: RunConfig) -> str:
     return "\n".join(
         [
             *(f"{name} = {value}" for name, value in dataclasses.asdict(config).items()),
-            f"\nRun folder: {folder.path}\n{layout.describe()}",
+            f"\nRun folder: {folder.path}\n{tasks.describe()}",
             *(f"Steps on {name}: {steps}" for name, steps in zip(layout.names, plan, strict=True)),
             f"Parameters: {sum(counts.values()):,} ({by_network})",
             f"Estimated training time: {seconds / 60:.1f} minutes on {runtime.describe()}, without evaluation\n",

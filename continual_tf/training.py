@@ -93,7 +93,7 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
             with contextlib.suppress(UserError):
                 progress.results.fill_from(folder.read_results())
         if chief:
-            print(f"Run folder: {folder.path}\n{tasks.layout.describe()}\nOn {runtime.describe()}", flush=True)
+            print(f"Run folder: {folder.path}\n{tasks.describe()}\nOn {runtime.describe()}", flush=True)
             if checkpoint:
                 print(f"Continuing from step {progress.step}." if unfinished else "Already finished.", flush=True)
         if unfinished:

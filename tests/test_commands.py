@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -84,6 +85,7 @@ def test_dry_run_trains_and_writes_nothing(tmp_path, monkeypatch, capsys):
     run_vcae(["--dry_run", "--seq=digits"])
     output = capsys.readouterr().out
     assert all(part in output for part in ("epochs = 20", "Task 9: digits[9]", "shared 16,930", "Estimated"))
+    assert re.search(r"Task 0: digits\[0\], \d+ training images, \d+ to score", output)
     assert not list(tmp_path.iterdir())
 
 

@@ -47,13 +47,3 @@ class Layout:
         tasks = [task for task in self.tasks if task.source <= source]
         classes = self.classes[: self.outputs_after(len(tasks))]
         return replace(self, classes=classes, locations=self.locations[: source + 1], tasks=tasks)
-
-    def describe(self) -> str:
-        lines = [
-            f"Images: {self.size}×{self.size}×{self.channels}, learnt {'with' if self.labelled else 'without'} labels"
-        ]
-        for index, task in enumerate(self.tasks):
-            pairs = [f"{name}→{output}" for name, output in zip(task.classes, task.outputs, strict=False)]
-            mapping = f"; class→output: {' '.join(pairs[:30])}{' ...' * (len(pairs) > 30)}" if pairs else ""
-            lines.append(f"Task {index}: {task.name}, {task.train_size:,} training images{mapping}")
-        return "\n".join(lines)

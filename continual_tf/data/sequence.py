@@ -23,6 +23,18 @@ class Tasks:
     train: list[Split | None]
     test: list[Split | None]
 
+    def describe(self) -> str:
+        layout = self.layout
+        lines = [
+            f"Images: {'×'.join(map(str, layout.shape))}, learnt {'with' if layout.labelled else 'without'} labels"
+        ]
+        for index, (task, test) in enumerate(zip(layout.tasks, self.test, strict=True)):
+            scored = "none" if test is None else f"{len(test):,}"
+            pairs = [f"{name}→{output}" for name, output in zip(task.classes, task.outputs, strict=False)]
+            mapping = f"; class→output: {' '.join(pairs[:30])}{' ...' * (len(pairs) > 30)}" if pairs else ""
+            lines.append(f"Task {index}: {task.name}, {task.train_size:,} training images, {scored} to score{mapping}")
+        return "\n".join(lines)
+
 
 def load_tasks(config: RunConfig, stored: Layout | None = None, finished: int = 0) -> Tasks:
     """Loads every task. Of `stored`, the first `finished` tasks need no data."""
