@@ -56,6 +56,9 @@ class LtsConfig(RunConfig):
         "fixed", "fixed: drawn once before a task. fresh: at every step.", choices=("fixed", "fresh", "none")
     )
     replay_size: int | None = setting(None, "Images of fixed replay. Default: 59,968 (U64: 49,984).", low=1)
+    replay_spread: float = setting(
+        1.0, "Widens the GAN's noise for the student's fresh replay, in tasks that add classes.", high=4
+    )
     replay_labels: str = setting(
         "hard",
         "The previous student's choice or probabilities, or the class that the teacher was asked for.",
@@ -149,6 +152,7 @@ _FAST: dict[str, Any] = {
     "teacher_beta2": 0.99,
     "teacher_schedule": "late_decay",
     "replay": "fresh",
+    "replay_spread": 1.3,
     "replay_labels": "soft",
     "balance_tasks": True,
     "prior": "axis",
@@ -187,6 +191,7 @@ PROGRAM = Program(
     title="Lifelong Teacher-Student: a GAN replays past image sets to a VAE that learns new ones.",
     config=LtsConfig,
     recipes={"original": {"epochs": 10}, "fast": _FAST, "best": _BEST},
+    earlier_recipes={name: [{"replay_spread": 1.0}] for name in ("fast", "best")},
     methods={
         "lts": Method(_LTS),
         "none": Method(_LTS, _NO_TEACHER),

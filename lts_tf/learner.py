@@ -83,7 +83,7 @@ class LtsLearner(ReplayLearner):
             yield Phase("teacher", batches, self.teacher_step, watched=False)
 
     def student_step(self, batch: Tensors, context: Context) -> Tensors:
-        lesson = self._lesson(batch, context, with_replay=True)
+        lesson = self._lesson(batch, context, with_replay=True, spread=self._spread)
         if (
             self.replay
             and self.student.classes
@@ -113,11 +113,17 @@ class LtsLearner(ReplayLearner):
     def _replay_size(self) -> int:
         return self.config.replay_size or self.family.replay_size
 
-    def _lesson(self, batch: Tensors, context: Context, with_replay: bool) -> Lesson:
+    @property
+    def _spread(self) -> float:
+        """A GAN draws typical images, so a new class, learnt from real ones, would claim the old classes' odd ones."""
+        known = {output for task in self.layout.tasks[: self.task] for output in task.outputs}
+        return 1.0 if known.issuperset(self.layout.tasks[self.task].outputs) else self.config.replay_spread
+
+    def _lesson(self, batch: Tensors, context: Context, with_replay: bool, spread: float = 1.0) -> Lesson:
         x = ops.to_float(batch["images"], self.family.low)
         lesson = Lesson(x, batch["tasks"], tf.one_hot(batch["labels"], max(1, self.student.classes)))
         if with_replay and self.replay and self.config.replay == "fresh":
-            return lesson.joined(self.replay.draw(x.shape[0], context))
+            return lesson.joined(self.replay.draw(x.shape[0], context, spread))
         return lesson
 
     def _batches(self, phase: str, train: Sequence[Split], fixed: Split | None) -> Batches:

@@ -18,14 +18,20 @@ from lts_tf.student import Student
 
 
 def generate(
-    generator: Generator | None, student: Student, conditions: Conditions, tasks: tf.Tensor, context: Context
+    generator: Generator | None,
+    student: Student,
+    conditions: Conditions,
+    tasks: tf.Tensor,
+    context: Context,
+    spread: float = 1.0,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Images of `tasks` and the classes asked for, from the generator or else from the student's decoder."""
     chosen = conditions.draw(tasks, context.noise)
     labels = conditions.labels(chosen)
     if generator is None:
         return student.imagine(tasks, labels, context), labels
-    return generator.images(generator.draw_noise(context.noise, ops.shape_of(tasks)[0]), chosen, context), labels
+    u = spread * generator.draw_noise(context.noise, ops.shape_of(tasks)[0])
+    return generator.images(u, chosen, context), labels
 
 
 @dataclass(frozen=True)
@@ -35,14 +41,14 @@ class Replay:
     conditions: Conditions
     past: Sequence[TaskInfo]
 
-    def draw(self, count: int, context: Context) -> Lesson:
+    def draw(self, count: int, context: Context, spread: float = 1.0) -> Lesson:
         config, context = self.student.config, context.fork("replay").inference()
         # Only a critic that sees the condition makes the generator obey it. Any other generator is run
         # as it was trained, on batch statistics, and the student says which task each image looks like.
         obedient = config.projection or self.generator is None
         tasks = past_tasks(count, len(self.past), context.noise)
         drawing = context if obedient else Context(context.noise, context.dtype, stochastic=True)
-        x, labels = generate(self.generator, self.student, self.conditions, tasks, drawing)
+        x, labels = generate(self.generator, self.student, self.conditions, tasks, drawing, spread)
         if not obedient and len(self.past) > 1:
             logits = losses.only_first(self.student.domain_logits(x, None, context), len(self.past))
             tasks = tf.argmax(logits, 1, tf.int32)

@@ -105,6 +105,14 @@ def test_several_steps_in_a_call_equal_single_steps():
     assert_same_weights(state(single), state(several), atol=1e-4)
 
 
+@pytest.mark.parametrize("adds_classes", [False, True])
+def test_replay_is_widened_only_for_a_student_that_meets_new_classes(adds_classes):
+    settings = LTS | {"seq": "digits,glyphs", "classes_per_task": 0, "separate_classes": adds_classes, "alignment": 0}
+    plain, wide = (take_steps(lts_tf.PROGRAM, settings | {"replay_spread": spread})[1] for spread in (1, 2))
+    assert (plain["student"] != wide["student"]) == adds_classes
+    assert plain["teacher"] == wide["teacher"]
+
+
 def test_growing_keeps_what_was_learnt():
     learner, _ = take_steps(lts_tf.PROGRAM, LTS | {"seq": "digits,glyphs", "separate_classes": True}, tasks=[0])
     code = {"z": np.ones((1, 4)), "task": [0], "seed": [0, 1]}
