@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from continual_tf.layers import ACTIVATIONS
+from continual_tf.nn.layers import ACTIVATIONS
 from lts_tf import losses
 from lts_tf.networks import gaussian
 

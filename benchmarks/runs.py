@@ -11,9 +11,9 @@ import lts_tf
 import vcae_tf
 from benchmarks.steps import learner_for
 from benchmarks.timing import once, quietly, typical
-from continual_tf import checkpoints
-from continual_tf.results import Results
 from continual_tf.startup import load_tensorflow
+from continual_tf.store import checkpoints
+from continual_tf.store.results import Results
 
 
 def start_up(scale, scratch):
@@ -27,7 +27,7 @@ def start_up(scale, scratch):
 
 def around_training(program, settings, scale, scratch):
     learner, train = learner_for(program, settings)
-    from continual_tf import saved_model
+    from continual_tf.store import saved_model
 
     test, folder = train[0].sample(1000).repeated(scale), scratch / f"{program.name}-{learner.config.recipe}"
     folder.mkdir()

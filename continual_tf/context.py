@@ -6,7 +6,7 @@ from typing import Self
 
 import tensorflow as tf
 
-from continual_tf.config import derive_seed
+from continual_tf.settings.config import derive_seed
 
 Shape = Sequence[int | tf.Tensor]
 

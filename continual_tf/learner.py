@@ -9,12 +9,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from continual_tf.config import RunConfig, derive_seed
 from continual_tf.context import Context
 from continual_tf.data.batches import Batch
 from continual_tf.data.layout import Layout
 from continual_tf.data.split import Split
 from continual_tf.ops import Variable
+from continual_tf.settings.config import RunConfig, derive_seed
 
 Tensors = dict[str, tf.Tensor]
 Scores = dict[str, float]

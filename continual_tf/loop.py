@@ -13,13 +13,13 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from continual_tf.checkpoints import Progress
 from continual_tf.data.sequence import Tasks
 from continual_tf.data.split import Split
 from continual_tf.errors import Interrupted, UserError
 from continual_tf.learner import Learner, Phase
-from continual_tf.recorder import Recorder
 from continual_tf.runtime import Runtime
+from continual_tf.store.checkpoints import Progress
+from continual_tf.store.recorder import Recorder
 
 LOSS_POINTS, CURVE_POINTS = 100, 10  # In each phase, at most.
 WARM_UP_CALLS, PROFILED_CALLS = 2, 5  # The first calls trace and compile.

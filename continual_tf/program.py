@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from continual_tf.config import RECIPE_NAMES, RunConfig, check_choice
 from continual_tf.data.layout import Layout
+from continual_tf.settings.config import RECIPE_NAMES, RunConfig, check_choice
 from continual_tf.startup import load_tensorflow
 
 if TYPE_CHECKING:

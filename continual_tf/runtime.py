@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from continual_tf.config import RunConfig
 from continual_tf.context import Context, Noise, mean_over_replicas, replicas
 from continual_tf.data.batches import Batch
 from continual_tf.errors import UserError
 from continual_tf.learner import Phase, Tensors
+from continual_tf.settings.config import RunConfig
 
 STATISTICS_RATE = 0.1  # Batch norm's momentum is 0.9.
 

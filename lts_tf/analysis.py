@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from continual_tf import metrics
 from continual_tf.data import embedded
 from continual_tf.data.decode import decode
 from continual_tf.data.layout import Layout
 from continual_tf.data.split import Split
 from continual_tf.errors import UserError
-from continual_tf.inception import Inception
+from continual_tf.evaluation import metrics
+from continual_tf.evaluation.inception import Inception
+from continual_tf.evaluation.probe import STEPS, Probe
 from continual_tf.learner import Scores, Signature
-from continual_tf.probe import STEPS, Probe
 from lts_tf.config import LtsConfig
 
 SCORED_IMAGES = 5000  # As in Table 5.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from continual_tf import cli
+from continual_tf.commands import cli
 from lts_tf.config import PROGRAM
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from continual_tf.config import SCHEDULES, RunConfig, setting
 from continual_tf.errors import UserError
 from continual_tf.program import Method, Program
+from continual_tf.settings.config import SCHEDULES, RunConfig, setting
 
 FAMILY_NAMES = ("S28", "S32", "S32b", "U32", "U64", "compact")
 

@@ -20,8 +20,8 @@ from continual_tf.context import INFERENCE, Context
 from continual_tf.data.batches import Batches
 from continual_tf.data.layout import Layout
 from continual_tf.data.split import Split
-from continual_tf.layers import Stack
 from continual_tf.learner import Phase, Tensors
+from continual_tf.nn.layers import Stack
 from continual_tf.optimizers import Adam, schedule_factor
 from lts_tf import losses
 from lts_tf.base import ReplayLearner

@@ -10,7 +10,7 @@ import keras
 
 from continual_tf.data.layout import Layout
 from continual_tf.errors import UserError
-from continual_tf.layers import Block, halvings
+from continual_tf.nn.layers import Block, halvings
 from lts_tf.config import LtsConfig
 
 Shape = tuple[int, int, int]

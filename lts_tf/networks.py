@@ -4,7 +4,7 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from continual_tf.context import INFERENCE, Context, Noise
-from continual_tf.layers import Stack
+from continual_tf.nn.layers import Stack
 from lts_tf.families import Family, Shape
 
 # The widths of the authors' code. They grow when a sequence needs more.

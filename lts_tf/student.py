@@ -9,8 +9,8 @@ from tensorflow_probability import distributions as tfd
 from continual_tf import ops
 from continual_tf.context import INFERENCE, Context
 from continual_tf.data.layout import Layout
-from continual_tf.layers import Stack
 from continual_tf.learner import Tensors
+from continual_tf.nn.layers import Stack
 from lts_tf import losses
 from lts_tf.config import LtsConfig
 from lts_tf.families import Family

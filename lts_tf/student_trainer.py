@@ -7,8 +7,8 @@ from tensorflow_probability import distributions as tfd
 
 from continual_tf import ops
 from continual_tf.context import Context, Noise
-from continual_tf.layers import Stack
 from continual_tf.learner import Tensors
+from continual_tf.nn.layers import Stack
 from continual_tf.optimizers import Adam, schedule_factor
 from lts_tf import losses
 from lts_tf.families import mlp

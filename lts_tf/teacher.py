@@ -5,9 +5,9 @@ from dataclasses import replace
 import tensorflow as tf
 
 from continual_tf import ops
-from continual_tf.consolidation import Anchor, fisher
 from continual_tf.context import Context, Noise
 from continual_tf.learner import Tensors
+from continual_tf.nn.consolidation import Anchor, fisher
 from continual_tf.optimizers import Adam, schedule_factor
 from lts_tf import losses
 from lts_tf.conditions import Conditions, past_tasks

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from continual_tf import checkpoints
 from continual_tf.data.layout import Layout, TaskInfo
 from continual_tf.data.sequence import load_tasks
 from continual_tf.loop import training_data
 from continual_tf.runtime import Runtime
+from continual_tf.store import checkpoints
 
 ROOT = Path(__file__).parents[1]
 TINY_LTS = {

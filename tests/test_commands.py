@@ -13,8 +13,9 @@ from helpers import ROOT, TINY_LTS, TINY_VCAE, flags, write_folder
 from PIL import Image
 
 import lts_tf
-from continual_tf import UserError, flag_parsing
+from continual_tf import UserError
 from continual_tf.program import Method
+from continual_tf.settings import flag_parsing
 from lts_tf.cli import main as run_lts
 from lts_tf.learner import LtsLearner
 from vcae_tf.cli import main as run_vcae

@@ -8,9 +8,9 @@ from helpers import TINY_LTS, TINY_VCAE, assert_same_weights, layout_of, take_st
 
 import lts_tf
 import vcae_tf
-from continual_tf import experiments
-from continual_tf.cli import with_experiment
+from continual_tf.commands.cli import with_experiment
 from continual_tf.data.sequence import load_tasks
+from continual_tf.settings import experiments
 
 LTS = TINY_LTS | {"seq": "digits", "classes_per_task": 4, "max_steps": 2}
 VCAE = TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 2}

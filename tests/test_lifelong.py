@@ -15,12 +15,14 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import lts_tf
 import vcae_tf
-from continual_tf import UserError, checkpoints, groups
+from continual_tf import UserError
 from continual_tf.data.batches import Batches
 from continual_tf.data.sequence import load_tasks
-from continual_tf.recorder import Recorder
-from continual_tf.results import FORMAT_VERSION
-from continual_tf.run_folder import RunFolder
+from continual_tf.reporting import groups
+from continual_tf.store import checkpoints
+from continual_tf.store.recorder import Recorder
+from continual_tf.store.results import FORMAT_VERSION
+from continual_tf.store.run_folder import RunFolder
 
 SETTINGS = {
     "lts": TINY_LTS | {"seq": "digits,glyphs", "max_steps": 25},

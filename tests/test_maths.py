@@ -9,13 +9,15 @@ import tensorflow as tf
 from scipy import linalg
 from tensorflow_probability import distributions as tfd
 
-from continual_tf import UserError, convolutions, metrics, ops, winograd
-from continual_tf.consolidation import Anchor, fisher
+from continual_tf import UserError, ops
 from continual_tf.context import Context, Noise
-from continual_tf.inception import Inception
-from continual_tf.layers import Block, Stack
-from continual_tf.pictures import latent_information
-from continual_tf.results import Results, summarise
+from continual_tf.evaluation import metrics
+from continual_tf.evaluation.inception import Inception
+from continual_tf.evaluation.pictures import latent_information
+from continual_tf.nn import convolutions, winograd
+from continual_tf.nn.consolidation import Anchor, fisher
+from continual_tf.nn.layers import Block, Stack
+from continual_tf.store.results import Results, summarise
 from lts_tf import losses as lts
 from lts_tf.analysis import bound_terms
 from vcae_tf import losses as vcae

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from continual_tf import ops
-from continual_tf.consolidation import Anchor, fisher
 from continual_tf.context import Context, Noise, mean_over_replicas
 from continual_tf.data.split import Split
+from continual_tf.nn.consolidation import Anchor, fisher
 from vcae_tf.learner import VaeLearner
 
 FISHER_IMAGES = 50

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from continual_tf.config import SCHEDULES, RunConfig, setting
 from continual_tf.program import Method, Program
+from continual_tf.settings.config import SCHEDULES, RunConfig, setting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from continual_tf import ops
 from continual_tf.context import Noise
 from continual_tf.learner import SEED_SPEC, TASK_SPEC, Signature, Tensors
-from continual_tf.saved_model import checked_tasks
+from continual_tf.store.saved_model import checked_tasks
 from vcae_tf.vae import Vae
 
 

@@ -17,7 +17,7 @@ from tensorflow_probability import distributions as tfd
 
 from continual_tf import ops
 from continual_tf.context import Noise
-from continual_tf.convolutions import conv, conv_transpose
+from continual_tf.nn.convolutions import conv, conv_transpose
 
 __all__ = ["BayesianConv2D", "BayesianConv2DTranspose", "BayesianDense", "BayesianLayer"]
 

@@ -11,10 +11,10 @@ from continual_tf.context import Context, Noise
 from continual_tf.data.batches import Batches
 from continual_tf.data.layout import Layout
 from continual_tf.data.split import Split
+from continual_tf.evaluation.probe import STEPS as PROBE_STEPS
+from continual_tf.evaluation.probe import Probe
 from continual_tf.learner import Learner, Phase, Scores, Signature, Tensors, mean_scores, scoring_function
 from continual_tf.optimizers import Adam, schedule_factor
-from continual_tf.probe import STEPS as PROBE_STEPS
-from continual_tf.probe import Probe
 from vcae_tf import export, losses
 from vcae_tf.config import VcaeConfig
 from vcae_tf.networks import Networks

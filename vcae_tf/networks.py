@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from continual_tf.context import INFERENCE, Context
-from continual_tf.layers import ACTIVATIONS, Block, Stack, halvings
+from continual_tf.nn.layers import ACTIVATIONS, Block, Stack, halvings
 from vcae_tf.config import VcaeConfig
 from vcae_tf.layers import BayesianConv2DTranspose, BayesianDense, BayesianLayer
 

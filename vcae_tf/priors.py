@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from continual_tf.layers import Block, Stack
+from continual_tf.nn.layers import Block, Stack
 
 HIDDEN_UNITS = 128
 

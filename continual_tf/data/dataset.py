@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from continual_tf.config import RunConfig
 from continual_tf.data import cache
 from continual_tf.data.celeba import partition_splits
 from continual_tf.data.layout import Layout
 from continual_tf.data.sources import Source, data_folder
 from continual_tf.data.split import BrighterHalf, Split
 from continual_tf.data.structure import TEST, TRAIN, VALIDATION
+from continual_tf.settings.config import RunConfig
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from continual_tf.config import RunConfig
 from continual_tf.data import sources
 from continual_tf.data.dataset import Dataset, load_dataset, select
 from continual_tf.data.layout import Layout, TaskInfo
 from continual_tf.data.limits import MAX_CLASSES, MAX_TASKS
 from continual_tf.data.split import Split
 from continual_tf.errors import UserError, note
+from continual_tf.settings.config import RunConfig
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from continual_tf import experiments, flag_parsing
-from continual_tf.config import check_choice
 from continual_tf.errors import Interrupted, UserError, suggestion
 from continual_tf.program import Program
+from continual_tf.settings import experiments, flag_parsing
+from continual_tf.settings.config import check_choice
 
 # What each command takes besides --workdir; `train` takes every setting too.
 _COMMANDS: Mapping[str, Sequence[str]] = {
@@ -66,8 +66,8 @@ def _run(program: Program, arguments: Sequence[str]) -> None:
     if not workdir and not folders:
         raise UserError(f"`{command}` needs --workdir=DIR.")
 
-    from continual_tf import groups, report, tables
-    from continual_tf.run import Run
+    from continual_tf.commands.run import Run
+    from continual_tf.reporting import groups, report, tables
 
     if command == "report":
         listed = [workdir] if Path(workdir).is_dir() else workdir.split(",")
@@ -108,7 +108,8 @@ def _train(program: Program, given: dict[str, Any]) -> None:
     for method in baselines:
         check_choice("baselines", method, list(program.methods))
 
-    from continual_tf import dry_run, groups, report, tables, training
+    from continual_tf.commands import dry_run, training
+    from continual_tf.reporting import groups, report, tables
 
     root = Path(training.workdir_of(program, main_config, several_seeds=bool(seeds))).expanduser()
     configs = []

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from continual_tf.config import RunConfig, spelt
 from continual_tf.errors import note
 from continual_tf.program import Program
-from continual_tf.results import Results
-from continual_tf.run_folder import RunFolder, Stored
+from continual_tf.settings.config import RunConfig, spelt
+from continual_tf.store.results import Results
+from continual_tf.store.run_folder import RunFolder, Stored
 
 _INCIDENTAL = {"seed", "seq"} | {field.name for field in dataclasses.fields(RunConfig) if field.metadata["may_change"]}
 

@@ -11,9 +11,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from continual_tf import ops, winograd
+from continual_tf import ops
 from continual_tf.context import INFERENCE, Context, mean_over_replicas, replicas
-from continual_tf.convolutions import adjoint, conv, conv_transpose
+from continual_tf.nn import winograd
+from continual_tf.nn.convolutions import adjoint, conv, conv_transpose
 
 ACTIVATIONS: Mapping[str | None, Callable[[tf.Tensor], tf.Tensor]] = {
     None: lambda x: x,

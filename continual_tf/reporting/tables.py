@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from continual_tf import experiments
-from continual_tf.groups import Group
-from continual_tf.results import Row, mean
+from continual_tf.reporting.groups import Group
+from continual_tf.settings import experiments
+from continual_tf.store.results import Row, mean
 
 _SUMMARIES = ("mean", "forgetting", "backward_transfer")
 _FRACTIONS = ("accuracy", "precision", "recall", "risk_", "discrepancy")

@@ -8,12 +8,12 @@ from pathlib import Path
 import jinja2
 
 from continual_tf import groups as grouping
-from continual_tf import tables
 from continual_tf.atomic import replacing, write_text
-from continual_tf.config import spelt
 from continual_tf.errors import UserError
 from continual_tf.program import Program
-from continual_tf.run_folder import RunFolder
+from continual_tf.reporting import tables
+from continual_tf.settings.config import spelt
+from continual_tf.store.run_folder import RunFolder
 
 MOST_STAGES = 10  # Tasks whose pictures are shown: the first, and the newest.
 
@@ -36,7 +36,7 @@ def write(
     program: Program, paths: Sequence[Path], output: str | Path | None = None, *, below: bool = True
 ) -> list[Path]:
     """`output` is a folder or an .html file; by default the first of `paths`."""
-    from continual_tf import plots
+    from continual_tf.reporting import plots
 
     groups = grouping.group(program, find_runs(paths, below))
     collected = tables.collect(groups)
@@ -55,7 +55,7 @@ def write(
         with replacing(path) as partial:
             partial.write_bytes(png)
 
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("continual_tf", "."), autoescape=True)
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("continual_tf.reporting", "."), autoescape=True)
     environment.filters["inline"] = lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}"
     environment.filters["spelt"] = spelt
     runs = [{"group": group, "heat_map": png, **_pictures(group)} for group, png in zip(groups, heat_maps, strict=True)]

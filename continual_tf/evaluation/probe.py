@@ -11,7 +11,7 @@ from continual_tf import ops
 from continual_tf.context import Context, Noise
 from continual_tf.data.batches import Batches
 from continual_tf.data.split import Split
-from continual_tf.layers import Block, Stack
+from continual_tf.nn.layers import Block, Stack
 from continual_tf.optimizers import Adam, schedule_factor
 
 STEPS = 400

@@ -14,11 +14,11 @@ from typing import Any
 import filelock
 
 from continual_tf.atomic import write_json
-from continual_tf.config import RunConfig, derive_seed, spelt
 from continual_tf.data import sources
 from continual_tf.data.layout import Layout
 from continual_tf.errors import UserError
-from continual_tf.results import FORMAT_VERSION, Results
+from continual_tf.settings.config import RunConfig, derive_seed, spelt
+from continual_tf.store.results import FORMAT_VERSION, Results
 
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "tensorflow-datasets", "numpy", "lifelong-tf")
 

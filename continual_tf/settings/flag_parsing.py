@@ -9,10 +9,10 @@ from typing import Any
 
 from absl import flags
 
-from continual_tf.config import setting, value_type
 from continual_tf.errors import UserError, suggestion
-from continual_tf.experiments import read_flagfile
 from continual_tf.program import Program
+from continual_tf.settings.config import setting, value_type
+from continual_tf.settings.experiments import read_flagfile
 
 
 @dataclass(frozen=True)

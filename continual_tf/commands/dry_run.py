@@ -3,10 +3,10 @@
 import dataclasses
 import time
 
-from continual_tf.config import RunConfig
+from continual_tf.commands.training import make_runtime, open_run, workdir_of
 from continual_tf.program import Program
-from continual_tf.run_folder import RunFolder
-from continual_tf.training import make_runtime, open_run, workdir_of
+from continual_tf.settings.config import RunConfig
+from continual_tf.store.run_folder import RunFolder
 
 
 def describe(program: Program, config: RunConfig) -> str:

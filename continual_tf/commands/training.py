@@ -6,15 +6,16 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from continual_tf import checkpoints, report
-from continual_tf.checkpoints import Checkpoint, Progress
-from continual_tf.config import RunConfig
 from continual_tf.data.sequence import Tasks, load_tasks
 from continual_tf.errors import UserError, note
 from continual_tf.program import Program
-from continual_tf.results import Results
-from continual_tf.run_folder import RunFolder, default_workdir
+from continual_tf.reporting import report
+from continual_tf.settings.config import RunConfig
 from continual_tf.startup import load_tensorflow
+from continual_tf.store import checkpoints
+from continual_tf.store.checkpoints import Checkpoint, Progress
+from continual_tf.store.results import Results
+from continual_tf.store.run_folder import RunFolder, default_workdir
 
 if TYPE_CHECKING:
     from continual_tf.learner import Learner
@@ -74,7 +75,7 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
         learner = program.learner(config, tasks.layout)
 
         from continual_tf.loop import Loop, training_data
-        from continual_tf.recorder import Recorder
+        from continual_tf.store.recorder import Recorder
 
         runtime = make_runtime(config)
         progress = checkpoint.progress if checkpoint else Progress(Results(learner.metric))
@@ -127,7 +128,8 @@ def _finish(
     program: Program, learner: "Learner", tasks: Tasks, runtime: "Runtime", progress: Progress, folder: RunFolder
 ) -> None:
     """Writes whatever is missing, so that a run killed at its very end is completed by repeating it."""
-    from continual_tf import pictures, saved_model
+    from continual_tf.evaluation import pictures
+    from continual_tf.store import saved_model
 
     if not folder.results.exists() or _finished_in_results(folder) != progress.finished:
         folder.write_results(progress.results)

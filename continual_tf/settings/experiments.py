@@ -7,7 +7,7 @@ from pathlib import Path
 from continual_tf.errors import UserError, suggestion
 
 # Inside the package in a wheel; beside it in a checkout.
-_FOLDER = next(path for path in (Path(__file__).parent / "flags", Path(__file__).parents[1] / "flags") if path.is_dir())
+_FOLDER = next(path for path in (Path(__file__).parents[up] / "flags" for up in (1, 2)) if path.is_dir())
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from continual_tf.atomic import replacing
 from continual_tf.errors import UserError, note
-from continual_tf.results import Results
+from continual_tf.store.results import Results
 
 KEEP = 2  # The newest; the one that ended the last finished task is kept too.
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
-from continual_tf import checkpoints, pictures
-from continual_tf.board import Board
-from continual_tf.checkpoints import Checkpoint, Progress
 from continual_tf.data.sequence import Tasks
 from continual_tf.errors import UserError
+from continual_tf.evaluation import pictures
 from continual_tf.learner import Learner, Scores
-from continual_tf.run_folder import RunFolder
+from continual_tf.store import checkpoints
+from continual_tf.store.board import Board
+from continual_tf.store.checkpoints import Checkpoint, Progress
+from continual_tf.store.run_folder import RunFolder
 
 WATCHED_IMAGES = 1000  # Over all tasks, but at least 200 of each.
 

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from continual_tf import checkpoints, report, training
-from continual_tf.checkpoints import Progress
-from continual_tf.cli import with_experiment
+from continual_tf.commands import training
+from continual_tf.commands.cli import with_experiment
 from continual_tf.data import sources
 from continual_tf.data.dataset import load_images
 from continual_tf.data.sequence import load_tasks
 from continual_tf.data.split import Split
 from continual_tf.errors import UserError, note
 from continual_tf.program import Program
-from continual_tf.run_folder import RunFolder
+from continual_tf.reporting import report
+from continual_tf.store import checkpoints
+from continual_tf.store.checkpoints import Progress
+from continual_tf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from continual_tf.learner import Learner
@@ -94,7 +96,7 @@ class Run:
         """Writes the SavedModel."""
         with self.folder.lock(), training.tensorflow_failures():
             learner, progress = self._restored
-            from continual_tf import saved_model
+            from continual_tf.store import saved_model
 
             return saved_model.write(learner, Path(output or self.folder.saved_model).expanduser(), progress.step)
 
@@ -106,7 +108,7 @@ class Run:
             raise UserError(f"--count must be from 1 to {MOST_SAMPLES}, and --seed from 0 to 2³¹ − 1.")
         own = self._own_images(images) if images else None
         learner = self.learner
-        from continual_tf import pictures
+        from continual_tf.evaluation import pictures
 
         if task is not None and not 0 <= task <= learner.task:
             raise UserError(f"--task must be from 0 to {learner.task}.")

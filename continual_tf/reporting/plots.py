@@ -9,9 +9,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from continual_tf.groups import Group
-from continual_tf.results import sign
-from continual_tf.tables import is_fraction
+from continual_tf.reporting.groups import Group
+from continual_tf.reporting.tables import is_fraction
+from continual_tf.store.results import sign
 
 MOST_PANELS = 20
 

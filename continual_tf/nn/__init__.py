@@ -1,0 +1,1 @@
+"""Layers, fast kernels and frozen features."""

@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, results, TensorBoard and the export."""
