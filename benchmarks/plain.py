@@ -6,7 +6,7 @@ from keras import layers
 
 from continual_tf.nn.layers import ACTIVATIONS
 from lts_tf import losses
-from lts_tf.networks import gaussian
+from lts_tf.losses import gaussian
 
 
 def stock(network):
@@ -32,7 +32,9 @@ def stock(network):
 def plain_step(learner):
     """A function that takes one step on a fixed batch."""
     student, teacher = learner.student, learner.teacher
-    nets = {name: stock(net) for name, net in {**student.networks, "G": teacher.generator, "D": teacher.critic}.items()}
+    nets = {
+        name: stock(net) for name, net in {**student.networks(), "G": teacher.generator, "D": teacher.critic}.items()
+    }
     x, domains = tf.random.uniform([64, *learner.layout.shape]), tf.one_hot([0, 1] * 32, 4)
     targets = {"domain_encoder": domains, "class_encoder": tf.one_hot([0, 1] * 32, 10)}
     encoders = [name for name in targets if name in nets]

@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from continual_tf.settings.config import derive_seed
 
+STATISTICS_RATE = 0.1  # Batch norm's momentum is 0.9.
+
 Shape = Sequence[int | tf.Tensor]
 
 
@@ -18,6 +20,14 @@ def replicas() -> int:
 
 def mean_over_replicas(values: list[tf.Tensor]) -> list[tf.Tensor]:
     return values if replicas() == 1 else tf.distribute.get_replica_context().all_reduce("MEAN", values)
+
+
+def of_all_replicas(rows: tf.Tensor) -> tf.Tensor:
+    """The whole batch, from this replica's part of it."""
+    if replicas() == 1:
+        return rows
+    whole = tf.distribute.get_replica_context().all_gather(tf.cast(rows, tf.float32), 0)
+    return tf.cast(tf.reshape(whole, [replicas() * rows.shape[0], *rows.shape[1:]]), rows.dtype)
 
 
 @dataclass(frozen=True)

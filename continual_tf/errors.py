@@ -23,6 +23,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
+def listed(names: Iterable[str], most: int = 20) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
+
+
 def note(message: str) -> None:
     """Tells the user something that does not stop the run."""
     print(f"Note: {message}", file=sys.stderr)

@@ -10,6 +10,12 @@ from continual_tf.context import Noise
 Variable: TypeAlias = keras.Variable | tf.Variable
 
 
+def distinct(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Each variable once, under its first name."""
+    first = {id(variable): name for name, variable in reversed(variables.items())}
+    return {name: variable for name, variable in variables.items() if first[id(variable)] == name}
+
+
 def handle(variable: Variable) -> tf.Tensor:
     """The resource of this replica's copy.
 
@@ -39,6 +45,13 @@ def matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if kernel.shape.num_elements() > 2**17
         else x @ kernel
     )
+
+
+def on_both_axes(matrix: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """Multiplies the rows and the columns of square NHWC images by `matrix`, which is [after, before]."""
+    (after, before), channels = matrix.shape, x.shape[3]
+    x = tf.matmul(matrix[None], tf.reshape(x, [-1, before, before * channels]))
+    return tf.reshape(tf.matmul(matrix[None], tf.reshape(x, [-1, before, channels])), [-1, after, after, channels])
 
 
 def to_float(images: tf.Tensor, low: float = 0.0) -> tf.Tensor:

@@ -1,13 +1,14 @@
 """Adam on TensorFlow's fused kernel, and learning-rate schedules."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
-import keras
 import tensorflow as tf
 
 from continual_tf import ops
 from continual_tf.context import mean_over_replicas
+from continual_tf.nn import models
 
 
 def schedule_factor(name: str, progress: tf.Tensor | float) -> tf.Tensor | float:
@@ -27,11 +28,9 @@ class Adam:
     Keras's Adam makes several passes over each variable on a CPU; this makes one.
     """
 
-    def __init__(
-        self, weights: Mapping[str, keras.Variable], beta1: float = 0.9, beta2: float = 0.999, decay: float = 0.0
-    ) -> None:
-        self._names = [name for name, weight in weights.items() if weight.trainable]
-        self.weights = [weights[name].value for name in self._names]
+    def __init__(self, weights: Any, beta1: float = 0.9, beta2: float = 0.999, decay: float = 0.0) -> None:
+        """`weights` is a Keras model, or a list or dictionary of models or of variables."""
+        self._names, self.weights = models.trainable(weights)
         self._beta1, self._beta2, self._decay = beta1, beta2, decay
         self._steps = tf.Variable(0.0, trainable=False)
         self._first = [tf.Variable(tf.zeros(weight.shape), trainable=False) for weight in self.weights]
@@ -75,3 +74,18 @@ class Adam:
                     epsilon=1e-8,
                     grad=gradient,
                 )
+
+
+class Sgd:
+    """Plain gradient descent, with `Adam`'s interface. It has no state."""
+
+    def __init__(self, weights: Any) -> None:
+        _, self.weights = models.trainable(weights)
+
+    def reset(self) -> None: ...
+
+    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, rate: tf.Tensor | float) -> None:
+        gradients = mean_over_replicas(tape.gradient(loss, self.weights, unconnected_gradients="zero"))
+        with tf.control_dependencies(gradients):
+            for weight, gradient in zip(self.weights, gradients, strict=True):
+                tf.raw_ops.ResourceApplyGradientDescent(var=ops.handle(weight), alpha=rate, delta=gradient)

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lts_tf.config import PROGRAM
+from lts_tf.config import CLASS_ENCODERS, PROGRAM, REPLAYS, TEACHERS, LtsConfig
 
 if TYPE_CHECKING:
     from continual_tf.commands.run import Run
+
+__all__ = ["CLASS_ENCODERS", "PROGRAM", "REPLAYS", "TEACHERS", "LtsConfig", "load", "train"]
 
 
 def train(**settings: Any) -> "Run":

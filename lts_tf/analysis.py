@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from continual_tf.data import embedded
-from continual_tf.data.decode import decode
+from continual_tf.data.decode import Decoder
 from continual_tf.data.layout import Layout
 from continual_tf.data.split import Split
 from continual_tf.errors import UserError
@@ -13,7 +13,7 @@ from continual_tf.evaluation import metrics
 from continual_tf.evaluation.inception import Inception
 from continual_tf.evaluation.probe import STEPS, Probe
 from continual_tf.learner import Scores, Signature
-from lts_tf.config import LtsConfig
+from lts_tf.config import ReplayConfig
 
 SCORED_IMAGES = 5000  # As in Table 5.
 NEIGHBOUR_IMAGES = 2000  # Precision and recall compare every pair.
@@ -39,7 +39,7 @@ def bound_terms(truth: np.ndarray, on_test: Sequence[np.ndarray], on_replay: Seq
 
 
 class Analysis:
-    def __init__(self, config: LtsConfig, layout: Layout) -> None:
+    def __init__(self, config: ReplayConfig, layout: Layout) -> None:
         self._config, self._layout, self._wanted = config, layout, config.extra_metrics
         self._probes: dict[int, Probe] = {}
         self._steps = config.capped(STEPS)
@@ -96,7 +96,7 @@ class Analysis:
     def _mig(self, model: Signatures, task: int) -> float:
         images, labels, factors = embedded.glyphs(SCORED_IMAGES, seed=3)
         mine = np.isin(labels, [int(name) for name in self._layout.tasks[task].classes])
-        resized = np.stack([decode("", image, self._layout.size) for image in images[mine]])
+        resized = np.stack([Decoder(self._layout.size)("", image).pixels for image in images[mine]])
         return metrics.mutual_information_gap(
             _apply(model["encode"], resized[..., : self._layout.channels], "mean"), factors[mine]
         )

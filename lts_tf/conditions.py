@@ -8,7 +8,8 @@ import tensorflow as tf
 from continual_tf import ops
 from continual_tf.context import Noise
 from continual_tf.data.layout import TaskInfo
-from lts_tf.networks import DOMAINS
+
+DOMAINS = 4  # The width of the authors' code. It grows when a sequence needs more.
 
 
 class Conditions:
@@ -36,6 +37,9 @@ class Conditions:
             return tasks
         weights = tf.cast(tasks[:, None] == self._tasks, tf.int32) * self._counts
         return noise.choice("condition", ops.shape_of(tasks)[0], weights)
+
+    def tasks(self, conditions: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._tasks, conditions)
 
     def labels(self, conditions: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._outputs, conditions)

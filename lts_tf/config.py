@@ -1,142 +1,153 @@
-"""LTS's settings, recipes and methods. The defaults are the authors' code."""
+"""LTS's parts, configs, recipes and methods."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from continual_tf.data.layout import Layout
+from continual_tf.data.sources import is_own
 from continual_tf.errors import UserError
 from continual_tf.program import Method, Program
-from continual_tf.settings.config import SCHEDULES, RunConfig, setting
+from continual_tf.settings.config import LABELS, RunConfig, check_drawable
+from continual_tf.settings.declare import Part, Settings, setting
+from lts_tf import settings as groups
 
-FAMILY_NAMES = ("S28", "S32", "S32b", "U32", "U64", "compact")
+TEACHERS = {
+    "gan": Part("lts_tf.teachers.gan:Gan", groups.GanSettings),
+    "decoder": Part("lts_tf.teachers.decoder:DecoderTeacher"),
+}
+REPLAYS = {
+    "fixed": Part("lts_tf.replays.drawn:FixedReplay", groups.FixedReplaySettings),
+    "fresh": Part("lts_tf.replays.drawn:FreshReplay", groups.DrawnReplaySettings),
+    "buffer": Part("lts_tf.replays.buffer:Buffer", groups.BufferSettings),
+    "none": Part("lts_tf.replays.base:Replay"),
+}
+_TRAINED = Part("lts_tf.class_encoders.trained:TrainedEncoder", groups.TrainedEncoderSettings)
+_PRETRAINED = Part("lts_tf.class_encoders.closed_form:PretrainedEncoder", groups.PretrainedSettings)
+FROZEN_FEATURES = {
+    "auto": Part("lts_tf.class_encoders.closed_form:PatchEncoder", groups.PatchSettings),
+    "patches": Part("lts_tf.class_encoders.closed_form:PatchEncoder", groups.PatchSettings),
+    **dict.fromkeys(("dinov2-small", "dinov2-base", "*"), _PRETRAINED),
+}
+CLASS_ENCODERS = {
+    "none": _TRAINED,
+    **FROZEN_FEATURES,
+    "auto": Part(_TRAINED.implementation, groups.AutoEncoderSettings),
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class LtsConfig(RunConfig):
-    mode: str = setting(
-        "auto",
-        "auto: unsupervised if a task has no labels, semi-supervised with --labels_per_task.",
-        choices=("auto", "supervised", "semi-supervised", "unsupervised"),
-    )
-    labels_per_task: tuple[str, ...] = setting(
-        (), "Labels kept, equally from each class; the last number repeats. Semi-supervised default: 1000."
-    )
+class PartSettings(Settings):
+    """The parts of LTS"""
 
-    networks: str = setting("auto", "auto: the authors' for the data.", choices=("auto", *FAMILY_NAMES))
-    latents: int | None = setting(None, "Size of z. Default: the family's.", low=1, high=4096)
-    teacher_width: int = setting(32, "compact: channels of the teacher's outermost layers.", low=1, high=512)
-    vae_width: int = setting(32, "compact: channels of the VAE's outermost layers.", low=1, high=512)
-    classifier: tuple[str, ...] = setting((), "compact: the class encoder's channels, with p for pooling.")
-
-    student_steps: int | None = setting(None, "The student's steps on each task, whatever --epochs is.", low=1)
-    teacher_steps: int | None = setting(None, "The teacher's steps on each task, whatever --epochs is.", low=1)
-    student_budget: int = setting(5000, "Without epochs or steps: student steps for 60,000 images.", low=1)
-    teacher_budget: int = setting(4500, "Without epochs or steps: teacher steps for 60,000 images.", low=1)
-
-    teacher: str = setting("gan", "What generates: a GAN, or the student's own decoder.", choices=("gan", "decoder"))
-    gan_loss: str = setting("wasserstein", "Of the teacher.", choices=("wasserstein", "logistic"))
-    penalty: str = setting(
-        "height",
-        "On the critic's gradient. height: the authors' norm over that axis alone, with one ε a batch.",
-        choices=("height", "two_sided", "one_sided", "r1"),
-    )
-    penalty_weight: float = setting(10.0, "λ of the penalty (γ of r1).")
-    penalty_stride: int = setting(1, "The penalty sees one in this many of a batch's images.", low=1)
-    class_condition: bool = setting(False, "The teacher is told the class as well as the task.")
-    projection: bool = setting(False, "The critic sees the condition, which makes the generator obey it.")
-    averaging: float = setting(0.0, "Decay of the generator's moving average; 0: none.", high=0.9999)
-    alignment: float = setting(0.0, "Holds old conditions to the previous teacher's images, in place of replay.")
-    teacher_ewc: float = setting(0.0, "Holds the generator's weights by their Fisher information, likewise.")
-    generator_rate: float = setting(1e-3, "Adam's peak rate for the generator.")
-    critic_rate: float = setting(2e-4, "Adam's peak rate for the critic.")
-    teacher_beta1: float = setting(0.5, "Adam's β₁ for the teacher.", high=0.9999)
-    teacher_beta2: float = setting(0.999, "Adam's β₂ for the teacher.", high=0.99999)
-    teacher_schedule: str = setting("constant", "Of the teacher's rates within a task.", choices=SCHEDULES)
-
+    teacher: str = setting("gan", "What draws past tasks: a GAN, or the student's own decoder.", parts=TEACHERS)
     replay: str = setting(
-        "fixed", "fixed: drawn once before a task. fresh: at every step.", choices=("fixed", "fresh", "none")
+        "fixed", "fixed: drawn once before a task. fresh: at every step. buffer: stored real images.", parts=REPLAYS
     )
-    replay_size: int | None = setting(None, "Images of fixed replay. Default: 59,968 (U64: 49,984).", low=1)
-    replay_spread: float = setting(
-        1.0, "Widens the GAN's noise for the student's fresh replay, in tasks that add classes.", high=4
-    )
-    replay_labels: str = setting(
-        "hard",
-        "The previous student's choice or probabilities, or the class that the teacher was asked for.",
-        choices=("hard", "soft", "condition"),
-    )
-    balance_tasks: bool = setting(False, "Weighs replay by the number of past tasks, so that all count equally.")
-
-    beta1: float = setting(1.0, "β₁ of Eq. 18: the KL of z.")
-    beta2: float = setting(0.0, "β₂ of Eq. 18: the KL of the domain.")
-    beta3: float = setting(0.0, "β₃ of Eq. 18: the KL of the class.")
-    temperature: float = setting(0.1, "Of the Gumbel-softmax samples (Eq. 20).", low=0.001)
-    prior: str = setting(
-        "index",
-        "The mean of p(z|δ) (Eq. 21): the domain's index on every axis, a step along its own axis, or 0.",
-        choices=("index", "axis", "standard"),
-    )
-    conditional_decoder: bool = setting(True, "The decoder is given the domain and the class besides z.")
-    cross_entropy: str = setting("sigmoid", "The form of Eqs. 22 to 24.", choices=("sigmoid", "softmax"))
-    class_loss: bool = setting(True, "Trains with Eq. 22.")
-    domain_loss: bool = setting(True, "Trains with Eq. 23.")
-    adversary: bool | None = setting(None, "Trains with Eq. 24. Default: in S32 only.")
-    joint_elbo: bool | None = setting(
-        None, "The ELBO also trains the class and domain encoders. Default: in S32b, and if semi-supervised."
-    )
-    unlabelled_weight: float = setting(1.0, "a of Eq. 27.")
-    pseudo_labels: float = setting(0.0, "Weight of confident guesses on unlabelled images, learnt under occlusion.")
-    posterior_consistency: float = setting(0.0, "Holds q(z|x) on replay to the previous student's, as LGM does.")
-    components: int = setting(10, "curl: mixture components added for each task.", low=1, high=100)
-    shift: int = setting(0, "The class encoder trains on images moved by up to this many pixels.", high=16)
-    vae_stride: int = setting(1, "With labels, the VAE learns from one in this many images.", low=1)
-    student_rate: float = setting(2e-4, "Adam's peak rate for the student.")
-    class_rate: float | None = setting(None, "The same for the class encoder. Default: --student_rate.")
-    student_beta1: float = setting(0.5, "Adam's β₁ for the student.", high=0.9999)
-    student_schedule: str = setting("constant", "Of the student's rates within a task.", choices=SCHEDULES)
-    weight_decay: float = setting(0.0, "Decoupled decay of the class encoder's kernels.")
-    reset_optimizers: bool = setting(False, "Clears Adam's moments before each task.")
-
-    stochastic_test: bool = setting(
-        False, "Adds stochastic_* scores, with batch statistics and dropout as in the authors' code.", may_change=True
-    )
-    extra_metrics: tuple[str, ...] = setting(
-        (),
-        "bound: Theorem 1's terms. probe, inception: the teacher's quality. mig: disentanglement on glyphs.",
-        choices=("bound", "probe", "inception", "mig"),
-        may_change=True,
-    )
-    inception_weights: str = setting(
-        "", "A weights file for InceptionV3. Default: Keras downloads it.", may_change=True
+    features: str = setting(
+        "none",
+        "What the class encoder reads. none: pixels, through a trained network, as in the paper. The others are "
+        "frozen, under a head that is solved in closed form. auto: patches for your own images and for colour sets "
+        "cut by class, else none.",
+        parts=CLASS_ENCODERS,
+        needs=LABELS,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not all(count.isdecimal() and int(count) for count in self.labels_per_task):
-            raise UserError("--labels_per_task takes positive whole numbers, such as 1000,10000.")
-        if self.labels_per_task and self.mode in ("supervised", "unsupervised"):
-            raise UserError(f"--labels_per_task does not go with --mode={self.mode}.")
-        spec = "".join(
-            "p" if item == "p" else "n" if item.isdecimal() and int(item) else "?" for item in self.classifier
-        )
-        if "?" in spec or "pp" in spec or spec.startswith("p") or spec.endswith("p"):
-            raise UserError("--classifier takes channel counts with single p's between them, such as 16,p,32,p,64.")
-        if self.replay_labels == "condition" and not self.class_condition and self.teacher == "gan":
-            raise UserError("--replay_labels=condition needs --class_condition.")
 
-    @property
-    def semi_supervised(self) -> bool:
-        return self.mode == "semi-supervised" or bool(self.labels_per_task)
+class ReplayConfig(
+    groups.MetricSettings,
+    groups.VaeSettings,
+    groups.OptimiserSettings,
+    groups.NetworkSettings,
+    groups.ModeSettings,
+    RunConfig,
+):
+    """Of a learner that is scored and exported like LTS."""
+
+    def check(self) -> None:
+        check_drawable(self)
 
     @property
     def has_short_steps(self) -> bool:
-        return self.networks == "compact" and self.batch_size * self.teacher_width <= 2048
+        return self.networks in ("compact", "perceptron") and self.batch_size * self.teacher_width <= 2048
 
-    def wants_labels(self) -> bool | None:
-        return self.semi_supervised or {"supervised": True, "unsupervised": False}.get(self.mode)
+
+class LtsConfig(
+    groups.TeacherSettings, groups.CrossEntropySettings, groups.StudentSettings, PartSettings, ReplayConfig
+):
+    """A run's config also has the settings of the parts that it chooses."""
+
+    def check(self) -> None:
+        knows_classes = getattr(self, "class_condition", True) and (
+            self.teacher != "decoder" or self.conditional_decoder
+        )
+        if getattr(self, "replay_labels", "") == "condition" and not knows_classes:
+            raise UserError("--replay_labels=condition needs --class_condition, or a conditional decoder as teacher.")
+
+    @property
+    def trains_jointly(self) -> bool:
+        return self.networks == "S32b" or self.semi_supervised if self.joint_elbo is None else self.joint_elbo
+
+    def fitted(self, layout: Layout) -> dict[str, Any]:
+        """Replay keeps digits, but not classes of photographs that never meet as real images."""
+        if self.features != "auto":
+            return {}
+        is_cut_colour = layout.channels > 1 and len(layout.tasks) > len(layout.locations) * self.repeats
+        suits = layout.labelled and (is_cut_colour or any(map(is_own, layout.locations)))
+        is_spoken_for = self.experiment or self.semi_supervised or getattr(self, "class_encoder", None)
+        return {"features": "patches" if suits and not is_spoken_for else "none"}
+
+
+class CurlConfig(ReplayConfig):
+    """CURL (--method=curl)"""
+
+    components: int = setting(10, "Mixture components added for each task.", low=1, high=100)
+
+
+class AnalyticConfig(RunConfig):
+    """The closed-form classifier alone (--method=analytic)"""
+
+    features: str = setting("patches", "The frozen features that it reads; auto is patches.", parts=FROZEN_FEATURES)
+
+    def check(self) -> None:
+        if self.features == "none":
+            raise UserError("--method=analytic needs frozen features, such as --features=patches.")
+
+    def fitted(self, layout: Layout) -> dict[str, Any]:
+        return {"features": "patches"} if self.features == "auto" else {}
+
+    def wants_labels(self) -> bool:
+        return True
+
+
+class ErConfig(
+    groups.BufferSettings,
+    groups.TrainedEncoderSettings,
+    groups.CrossEntropySettings,
+    groups.OptimiserSettings,
+    groups.NetworkSettings,
+    RunConfig,
+):
+    """Of a class encoder alone, with a buffer."""
+
+    features = "none"
+    semi_supervised = False
+
+    @property
+    def has_short_steps(self) -> bool:
+        return self.networks in ("compact", "perceptron")
+
+    def wants_labels(self) -> bool:
+        return True
+
+
+class DerppConfig(ErConfig):
+    """DER++ (--method=derpp)"""
+
+    logit_weight: float = setting(1.0, "α: holds the logits of stored images to those that were stored with them.")
+    label_weight: float = setting(1.0, "β: the cross-entropy on stored images.")
 
 
 _FAST: dict[str, Any] = {
     "networks": "compact",
+    "features": "auto",
     "precision": "auto",
     "gan_loss": "logistic",
     "penalty": "r1",
@@ -181,24 +192,30 @@ _BEST = _FAST | {
     "shift": 2,
     "class_rate": 3e-3,
 }
+_PHOTOS = {"method": "analytic", "features": "dinov2-small", "image_size": 224, "precision": "auto"}
 
 _LTS = "lts_tf.learner:LtsLearner"
-_NO_TEACHER = {"replay": "none", "teacher": "decoder"}
-_CONDITIONAL_GAN = {"class_condition": True, "projection": True, "replay_labels": "condition"}
+# A baseline whose class encoder could not forget would say nothing of its method.
+_BASELINE = {"features": "none"}
+_NO_TEACHER = _BASELINE | {"replay": "none", "teacher": "decoder"}
+_BUFFER = {"balance_tasks": False, "cross_entropy": "softmax"}
+_CONDITIONAL_GAN = _BASELINE | {"class_condition": True, "projection": True, "replay_labels": "condition"}
 
 PROGRAM = Program(
     name="lts",
     title="Lifelong Teacher-Student: a GAN replays past image sets to a VAE that learns new ones.",
     config=LtsConfig,
-    recipes={"original": {"epochs": 10}, "fast": _FAST, "best": _BEST},
-    earlier_recipes={name: [{"replay_spread": 1.0}] for name in ("fast", "best")},
+    recipes={"original": {"epochs": 10}, "fast": _FAST, "best": _BEST, "photos": _PHOTOS},
     methods={
         "lts": Method(_LTS),
         "none": Method(_LTS, _NO_TEACHER),
         "joint": Method("lts_tf.learner:JointLearner", _NO_TEACHER),
-        "lgm": Method(_LTS, {"teacher": "decoder", "posterior_consistency": 1.0, "prior": "standard"}),
+        "lgm": Method(_LTS, _BASELINE | {"teacher": "decoder", "posterior_consistency": 1.0, "prior": "standard"}),
         "mergan": Method(_LTS, _CONDITIONAL_GAN | {"alignment": 100.0}),
         "lgan": Method(_LTS, _CONDITIONAL_GAN | {"alignment": 0.0, "teacher_ewc": 1000.0}),
-        "curl": Method("lts_tf.curl:CurlLearner"),
+        "curl": Method("lts_tf.curl:CurlLearner", config=CurlConfig),
+        "analytic": Method("lts_tf.classifiers:AnalyticLearner", config=AnalyticConfig),
+        "er": Method("lts_tf.er:ErLearner", _BUFFER, ErConfig),
+        "derpp": Method("lts_tf.derpp:DerppLearner", _BUFFER, DerppConfig),
     },
 )

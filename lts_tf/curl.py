@@ -8,6 +8,7 @@ brings `components` new ones, which first train on the k-means clusters of its p
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -18,43 +19,46 @@ from tensorflow_probability import distributions as tfd
 from continual_tf import ops
 from continual_tf.context import INFERENCE, Context
 from continual_tf.data.batches import Batches
-from continual_tf.data.layout import Layout
 from continual_tf.data.split import Split
 from continual_tf.learner import Phase, Tensors
-from continual_tf.nn.layers import Stack
+from continual_tf.nn import models
 from continual_tf.optimizers import Adam, schedule_factor
-from lts_tf import losses
+from lts_tf import losses, networks
 from lts_tf.base import ReplayLearner
-from lts_tf.conditions import past_tasks
-from lts_tf.config import LtsConfig
-from lts_tf.families import Family
-from lts_tf.networks import CLASSES, DOMAINS, Decoder, gaussian
+from lts_tf.conditions import DOMAINS, past_tasks
+from lts_tf.config import CurlConfig
+from lts_tf.losses import gaussian
 
 WARM_UP = 0.5  # The share of a task spent on the k-means clusters.
 MARGINAL_STRIDE = 4  # Every n-th image is decoded under all of its task's components.
 
 
-class Mixture:
-    """q(y|x) and q(z|x, y) from one encoder, p(z|y) and p(x|z)."""
+@keras.saving.register_keras_serializable("lts_tf")
+class Mixture(models.Composite):
+    """q(y|x) and q(z|x, y) from one encoder, p(z|y) and p(x|z). Called as a model, it reconstructs."""
 
-    def __init__(self, config: LtsConfig, family: Family, layout: Layout, task: int) -> None:
-        self.each, self.count = config.components, config.components * (task + 1)
-        self.latents, self.domains = config.latents or family.latents, max(DOMAINS, task + 1)
-        self.classes = max(CLASSES, layout.outputs_after(task + 1)) if layout.labelled else 0
-        self._known_classes = max(1, layout.outputs_after(task + 1))
-        self.encoder = Stack(layout.shape, family.latent_encoder(self.count * (1 + 2 * self.latents)))
-        self.decoder = Decoder(family, (self.latents,))
-        self.priors = keras.Variable(keras.initializers.RandomNormal(stddev=0.5), (self.count, 2 * self.latents))
+    encoder: keras.Model
+    decoder: keras.Model
+    each: int  # Components of a task.
+    count: int  # Of all tasks.
+    latents: int
+    domains: int
+    classes: int
+    known_classes: int
+
+    def __init__(self, **parts: Any) -> None:
+        super().__init__(**parts)
+        spread = keras.initializers.RandomNormal(stddev=0.5)
+        self.priors = self.add_weight((self.count, 2 * self.latents), spread, name="priors")
         # Training images by component and class.
-        self.members = keras.Variable("zeros", (self.count, max(1, self.classes)), trainable=False)
+        self.members = self.add_weight((self.count, max(1, self.classes)), "zeros", trainable=False, name="members")
 
-    def named(self, prefix: str) -> dict[str, keras.Variable]:
-        tables = {f"{prefix}/priors": self.priors, f"{prefix}/members": self.members}
-        return self.encoder.named(f"{prefix}/encoder") | self.decoder.named(f"{prefix}/decoder") | tables
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return self.decode(self.encode(x)["mean"], {})
 
     def infer(self, x: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         """The logits of y, and the parameters of z under each y."""
-        outputs = tf.reshape(self.encoder(x, context=context), [-1, self.count, 1 + 2 * self.latents])
+        outputs = tf.reshape(models.forward(self.encoder, x, context), [-1, self.count, 1 + 2 * self.latents])
         return outputs[..., 0], outputs[..., 1:]
 
     def pick(self, table: tf.Tensor, components: tf.Tensor) -> tfd.Normal:
@@ -90,42 +94,56 @@ class Mixture:
         shares, posterior = tf.nn.softmax(logits), self.pick(table, tf.argmax(logits, 1)[:, None])
         domain = shares @ tf.one_hot(tf.range(self.count) // self.each, self.domains)
         code = {"mean": posterior.loc[:, 0], "stddev": posterior.scale[:, 0], "domain": domain}
-        members = self.members + 1e-6 * tf.sequence_mask(self._known_classes, self.members.shape[1], tf.float32)
+        members = self.members + 1e-6 * tf.sequence_mask(self.known_classes, self.members.shape[1], tf.float32)
         names = members / tf.reduce_sum(members, 1, keepdims=True)
         return code | ({"class_": shares @ names} if self.classes else {})
 
     def decode(self, z: tf.Tensor, code: Tensors, context: Context = INFERENCE) -> tf.Tensor:
-        return self.decoder.images([z], context)
+        return models.forward(self.decoder, z, context.fork("decoder"))
 
-    def test_terms(self, x: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+    def test_terms(
+        self, x: tf.Tensor, context: Context, classes: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         logits, table = self.infer(x, context)
         error, kl = self.terms(x, table, tf.argmax(logits, 1)[:, None], context)
         return error[:, 0], kl[:, 0] + losses.categorical_kl(logits)
 
 
 class CurlLearner(ReplayLearner):
+    config: CurlConfig
     student: Mixture
 
     def create(self) -> None:
-        self.student = Mixture(self.config, self.family, self.layout, self.task)
-        self.previous = Mixture(self.config, self.family, self.layout, self.task) if self.task else None
-        self.adam = Adam(self.student.named("student"), self.config.student_beta1)
+        self.student = self._mixture()
+        self.previous = self._mixture() if self.task else None
+        self.adam = Adam({"student": self.student}, self.config.student_beta1)
+
+    def _mixture(self) -> Mixture:
+        each, latents = self.config.components, self.config.latents or self.family.latents
+        return Mixture(
+            encoder=networks.latent_encoder(self, each * (self.task + 1) * (1 + 2 * latents)),
+            decoder=networks.decoder(self, (latents,)),
+            each=each,
+            count=each * (self.task + 1),
+            latents=latents,
+            domains=max(DOMAINS, self.task + 1),
+            classes=networks.class_outputs(self.layout, self.task),
+            known_classes=max(1, self.layout.outputs_after(self.task + 1)),
+        )
 
     def variables(self) -> dict[str, ops.Variable]:
-        previous = self.previous.named("previous_student") if self.previous else {}
-        return self.student.named("student") | self.adam.named("adam") | previous
+        return models.named({"student": self.student, "adam": self.adam, "previous_student": self.previous})
 
     def parameter_counts(self) -> dict[str, int]:
-        counts = {name: getattr(self.student, name).parameter_count() for name in ("encoder", "decoder")}
+        counts = {name: models.parameter_count(getattr(self.student, name)) for name in ("encoder", "decoder")}
         return counts | {"priors": int(np.prod(self.student.priors.shape))}
 
     def steps(self, task: int) -> dict[str, int]:
         return {"student": self.phase_steps("student", task, self.layout.tasks[task].train_size)}
 
     def start_task(self) -> None:
-        if self.previous:
-            for old, new in zip(self.previous.named("").values(), self.student.named("").values(), strict=True):
-                old.assign(new.numpy())
+        if self.previous is not None:
+            models.copy_weights(self.student, self.previous)
         if self.config.reset_optimizers:
             self.adam.reset()
 
@@ -141,7 +159,7 @@ class CurlLearner(ReplayLearner):
         config, model, first = self.config, self.student, self.task * self.config.components
         new = ops.to_float(batch["images"], self.family.low)
         count, x = new.shape[0], new
-        if self.previous:
+        if self.previous is not None:
             past = context.fork("replay").inference()
             old_tasks = past_tasks(count, self.task, past.noise)
             old, old_components = self.previous.imagine(old_tasks, past)
@@ -160,7 +178,7 @@ class CurlLearner(ReplayLearner):
                 "vae": tf.reduce_mean(bound + losses.categorical_kl(own[few])),
                 "component": tf.reduce_mean(placing),
             }
-            if self.previous:
+            if self.previous is not None:
                 error, kl = model.terms(old, table[count:], old_components[:, None], context.fork("old"))
                 known = losses.cross_entropy("softmax", tf.one_hot(old_components, model.count), logits[count:])
                 replayed = tf.gather(self.error_weights, old_tasks) * error[:, 0] + config.beta1 * kl[:, 0] + known
@@ -171,10 +189,7 @@ class CurlLearner(ReplayLearner):
 
     def end_task(self, train: Split) -> None:
         members, first = self.student.members.numpy().copy(), self.task * self.config.components
-        if self.config.semi_supervised:
-            train = self.with_few_labels(train)
-            train = train.subset(train.labels >= 0)
-        for images, labels in train.sample(10_000).chunks(250):
+        for images, labels in self.only_labelled(train).sample(10_000).chunks(250):
             logits, _ = self.student.infer(ops.to_float(images, self.family.low), INFERENCE)
             np.add.at(members, (first + logits.numpy()[:, first:].argmax(1), labels.clip(0)), 1)
         self.student.members.assign(members)

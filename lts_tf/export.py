@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from continual_tf import ops
 from continual_tf.context import Context, Noise
-from continual_tf.learner import SEED_SPEC, TASK_SPEC, Signature, Tensors
-from continual_tf.store.saved_model import checked_tasks
+from continual_tf.learner import SEED_SPEC, TASK_SPEC, Signature, Tensors, checked_tasks
 from lts_tf.student import Autoencoder
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -11,7 +11,6 @@ import keras
 from continual_tf.data.layout import Layout
 from continual_tf.errors import UserError
 from continual_tf.nn.layers import Block, halvings
-from lts_tf.config import LtsConfig
 
 Shape = tuple[int, int, int]
 Encoding = Callable[[int], list[Block]]  # From the number of outputs.
@@ -35,7 +34,6 @@ class Family:
     domain_reads_z: bool = False
     prior_from_labels: bool = False  # And not from the domain encoder's guess.
     adversary: bool = False
-    joint_elbo: bool = False
     replay_size: int = 59_968
 
 
@@ -135,10 +133,15 @@ def _compact_classifier(size: int, spec: tuple[str, ...], outputs: int) -> list[
     return [*blocks, Block("dense", outputs)]
 
 
-def family_of(config: LtsConfig, layout: Layout) -> Family:
-    name, shape, size = config.networks, layout.shape, layout.size
-    if name == "auto":
-        name = "S28" if size < 32 else "U64" if size >= 48 else "S32" if layout.labelled else "U32"
+def _perceptron(outputs: int) -> list[Any]:
+    """Buzzega et al.'s, which reads pixels in [0, 1]."""
+    hidden = [Block("dense", 100, activation="relu") for _ in range(2)]
+    return [keras.layers.Rescaling(0.5, 0.5), *hidden, Block("dense", outputs)]
+
+
+def family_of(config: Any, layout: Layout) -> Family:
+    """`config` has `NetworkSettings`."""
+    name, shape, size = config.family_name(layout), layout.shape, layout.size
     if name == "S28" and config.mixed_ranges:
         raise UserError("--mixed_ranges needs networks that end in tanh, and S28's do not.")
     partial = functools.partial
@@ -148,10 +151,10 @@ def family_of(config: LtsConfig, layout: Layout) -> Family:
         partial(_stem_generator, shape, 3),
     )
     wide_b, unit = partial(_trunk_b, first_norm=None), -1.0 if config.mixed_ranges else 0.0
-    return {
+    families = {
         "S28": Family(32, 32, gen28, gen28, partial(_trunk_a, neck=False), _trunk_a, _trunk_a, _cnn, low=0.0),
         "S32": Family(100, 100, gen32, gen32, _trunk_b, _trunk_b, _cnn, _cnn, low=unit, adversary=True),
-        "S32b": Family(100, 100, gen32, gen32, _trunk_b, _trunk_a, _trunk_a, _cnn, low=unit, joint_elbo=True),
+        "S32b": Family(100, 100, gen32, gen32, _trunk_b, _trunk_a, _trunk_a, _cnn, low=unit),
         "U32": Family(
             100, 100, gen32, gen32, _trunk_b, _trunk_b, mlp, _cnn, low=-1.0, domain_reads_z=True, prior_from_labels=True
         ),
@@ -183,4 +186,5 @@ def family_of(config: LtsConfig, layout: Layout) -> Family:
             condition_scale=4.0,
             prior_from_labels=True,
         ),
-    }[name]
+    }
+    return (families | {"perceptron": replace(families["compact"], class_encoder=_perceptron)})[name]

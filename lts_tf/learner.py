@@ -1,4 +1,4 @@
-"""The one LTS learner (Algorithm 1). The recipes and most baselines are its settings.
+"""Algorithm 1, from top to bottom. The recipes and most baselines are settings of this one learner.
 
 Within a task neither the student nor the teacher reads the other's new weights, so they train one
 after the other, each for its own number of steps, to the same effect as the authors' alternation.
@@ -11,137 +11,158 @@ import numpy as np
 import tensorflow as tf
 
 from continual_tf import ops
-from continual_tf.context import Context
+from continual_tf.context import Context, Noise
 from continual_tf.data.batches import Batches
+from continual_tf.data.layout import Layout
 from continual_tf.data.split import UNLABELLED, Split
+from continual_tf.evaluation.classification import Answers
 from continual_tf.learner import Phase, Tensors
-from lts_tf import replay
+from continual_tf.nn import models
+from lts_tf import losses, networks
 from lts_tf.base import ReplayLearner
-from lts_tf.conditions import Conditions
-from lts_tf.lesson import Lesson
+from lts_tf.class_encoders.base import ClassEncoder
+from lts_tf.config import LtsConfig
+from lts_tf.lesson import Lesson, thinned
+from lts_tf.replays.base import Replay
 from lts_tf.student import Student
 from lts_tf.student_trainer import StudentTrainer
-from lts_tf.teacher import Teacher
+from lts_tf.teachers.base import Teacher
 
 
 class LtsLearner(ReplayLearner):
+    config: LtsConfig
     student: Student
+    previous: Student | None  # The student as it was before this task.
+    teacher: Teacher
+    replay: Replay
 
-    def create(self) -> None:
-        config, task, tasks = self.config, self.task, self.layout.tasks[: self.task + 1]
-        has_gan = config.teacher == "gan"
-        self.conditions = Conditions(tasks, config.class_condition or not has_gan, config.semi_supervised)
-        self.student = Student(config, self.family, self.layout, task)
-        self.previous = Student(config, self.family, self.layout, task) if self._replays(task) else None
-        self.trainer = StudentTrainer(self.student, self.previous, task, self.error_weights)
-        self.teacher = Teacher(config, self.family, self.layout.shape, self.conditions, task) if has_gan else None
-        self.replay = None
-        if self.previous:
-            generator = self.teacher.previous if self.teacher else None
-            self.replay = replay.Replay(generator, self.previous, self.conditions, tasks[:-1])
+    def __init__(self, config: LtsConfig, layout: Layout) -> None:
+        super().__init__(config, layout)
+        self.class_encoder: ClassEncoder = config.part("features")(self)
 
-    def variables(self) -> dict[str, ops.Variable]:
-        state = self.student.named("student") | self.trainer.variables()
-        state |= self.previous.named("previous_student") if self.previous else {}
-        return state | (self.teacher.variables() if self.teacher else {})
-
-    def parameter_counts(self) -> dict[str, int]:
-        networks = {"generator": self.teacher.generator, "critic": self.teacher.critic} if self.teacher else {}
-        everything = {**networks, **self.student.networks, "adversary": self.trainer.adversary}
-        return {name: network.parameter_count() for name, network in everything.items() if network is not None}
-
-    def steps(self, task: int) -> dict[str, int]:
-        size = self.layout.tasks[task].train_size
-        if self._replays(task) and self.config.replay == "fixed":
-            new, old = replay.repeats(size, self._replay_size)
-            size += self._replay_size * old // new
-        phases = ["student"] + ["teacher"] * (self.config.teacher == "gan")
-        return {phase: self.phase_steps(phase, task, size) for phase in phases}
+    # Algorithm 1.
 
     def start_task(self) -> None:
-        if self.previous:
-            self.previous.copy_from(self.student)
-        if self.config.reset_optimizers:
-            for adam in self.trainer.adams.values():
-                adam.reset()
-        if self.teacher:
-            self.teacher.start_task()
+        """The teacher and the student that will draw and label past tasks are frozen."""
+        if self.previous is not None:
+            models.copy_weights(self.student, self.previous)
+        for part in (self.trainer, self.teacher, *self._with_classes):
+            part.start_task()
 
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
-        config, fixed = self.config, None
-        if self.replay and config.replay == "fixed":
-            # A short run draws no more than it will see.
-            count = min(self._replay_size, max(self.steps(self.task).values()) * config.batch_size // 2)
-            fixed = self.replay.fixed(count, self.seed("replay"), config.batch_size)
-        if config.semi_supervised:
+        """The new task's images, joined by replay, teach the student and then the teacher."""
+        size, semi_supervised = self.config.batch_size, self.config.semi_supervised
+        if semi_supervised:
             train = [self.with_few_labels(split) for split in train]
-        yield Phase("student", self._batches("student", train, fixed), self.student_step)
-        if self.teacher:
-            if config.semi_supervised:
+        for encoder in self._with_classes:
+            yield from encoder.phases(train)
+        batches = Batches(self.replay.sets(train), size, self.seed("student batches"))
+        yield Phase("student", batches, self.student_step, watched=self.class_encoder.is_trained)
+        if self.teacher.has_steps:
+            if semi_supervised:
                 train = [self._labelled_by_student(split) for split in train]
-            batches = self._batches("teacher", train, fixed if self.teacher.learns_from_replay else None)
-            yield Phase("teacher", batches, self.teacher_step, watched=False)
+            sets = self.replay.sets(train) if self.teacher.learns_from_replay else train
+            yield Phase("teacher", Batches(sets, size, self.seed("teacher batches")), self.teacher_step, watched=False)
 
     def student_step(self, batch: Tensors, context: Context) -> Tensors:
-        lesson = self._lesson(batch, context, with_replay=True, spread=self._spread)
-        if (
-            self.replay
-            and self.student.classes
-            and (self.config.replay, self.config.replay_labels) == ("fixed", "soft")
-        ):
-            soft = self.replay.probabilities(lesson.x, lesson.tasks, context)
-            lesson = lesson._replace(targets=tf.where(lesson.tasks[:, None] < self.task, soft, lesson.targets))
-        return self.trainer.step(lesson, context)
+        lesson = Lesson.of(batch, self.family.low, self.student.classes)
+        return self.teach_student(self.replay.lesson(lesson, context, for_student=True), context)
+
+    def teach_student(self, lesson: Lesson, context: Context) -> Tensors:
+        """Lines 9 to 11: the class (Eq. 22), the domain (Eq. 23), the ELBO (Eq. 18), and the adversary (Eq. 24)."""
+        class_logits, logged = None, {}
+        if self.student.classes:
+            class_logits, logged = self.class_encoder.learn(lesson, context)
+            lesson = Lesson(*(thinned(part, self.config.vae_stride) for part in lesson))
+            class_logits = thinned(class_logits, self.config.vae_stride)
+        logged |= self.trainer.learn_domain_and_elbo(lesson, class_logits, context)
+        if self.trainer.adversary is not None:
+            logged |= self.trainer.hide_classes(lesson, context)
+        return logged
 
     def teacher_step(self, batch: Tensors, context: Context) -> Tensors:
-        assert self.teacher
-        lesson = self._lesson(batch, context, self.teacher.learns_from_replay)
-        return self.teacher.step(lesson.x, self.conditions.of(lesson.tasks, lesson.labels), context)
+        """Line 8 (Eq. 3)."""
+        lesson = Lesson.of(batch, self.family.low, self.student.classes)
+        if self.teacher.learns_from_replay:
+            lesson = self.replay.lesson(lesson, context, for_student=False)
+        return self.teacher.step(lesson.x, self.teacher.conditions.of(lesson.tasks, lesson.labels), context)
+
+    def class_loss(self, lesson: Lesson, logits: tf.Tensor) -> tf.Tensor:
+        """Eq. 22. Images without a label count as 0."""
+        return self.trainer.mean(
+            lesson, losses.labelled_cross_entropy(self.config.cross_entropy, lesson.targets, logits)
+        )
 
     def end_task(self, train: Split) -> None:
-        if self.teacher:
-            self.teacher.end_task(self.seed("fisher"))
+        self.teacher.end_task()
+        for encoder in self._with_classes:
+            encoder.end_task(self.only_labelled(train))
+
+    # What the loop needs besides.
+
+    def create(self) -> None:
+        replay = self.config.part("replay")
+        self.student = networks.student(self, self.class_encoder.build)
+        has_past = self.task and replay.replays
+        self.previous = networks.student(self, self.class_encoder.make_previous) if has_past else None
+        self.trainer = StudentTrainer(self)
+        self.teacher = self.config.part("teacher")(self)
+        self.replay = replay(self)
+
+    def variables(self) -> dict[str, ops.Variable]:
+        state = models.named({"student": self.student, "previous_student": self.previous})
+        state |= models.named(self.replay, "replay") | models.named(self.trainer) | self.teacher.variables()
+        for encoder in self._with_classes:
+            state |= encoder.variables()
+        return ops.distinct(state)
+
+    def parameter_counts(self) -> dict[str, int]:
+        everything = {**self.teacher.networks(), **self.student.networks(), "adversary": self.trainer.adversary}
+        counts = {name: models.parameter_count(network) for name, network in everything.items() if network is not None}
+        return counts | ({"class_encoder": self.class_encoder.parameter_count()} if self.layout.labelled else {})
+
+    def steps(self, task: int) -> dict[str, int]:
+        config, images = self.config, self.config.part("replay").epoch_images(self, task)
+        phases = ["student"] + ["teacher"] * config.part("teacher").has_steps
+        own = self.class_encoder.steps(task) if self.layout.labelled else {}
+        return own | {phase: self.phase_steps(phase, task, images) for phase in phases}
+
+    def check(self) -> None:
+        super().check()
+        self.config.part("replay").check(self.config)
+        for encoder in self._with_classes:
+            encoder.check()
 
     def generate(self, tasks: tf.Tensor, context: Context) -> tf.Tensor:
-        generator = self.teacher.generator if self.teacher else None
-        return replay.generate(generator, self.student, self.conditions, tasks, context)[0]
+        return self.teacher.draw(self.teacher.generator, self.teacher.conditions.draw(tasks, context.noise), context)
 
-    def _replays(self, task: int) -> bool:
-        return task > 0 and self.config.replay != "none"
+    def samples(self, task: int, count: int, seed: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """The task's classes in turn."""
+        teacher, info = self.teacher, self.layout.tasks[task]
+        if not (teacher.obeys and teacher.conditions.by_class):
+            return super().samples(task, count, seed)
+        which = np.sort(np.arange(count) % len(info.outputs))
+        conditions = teacher.conditions.of(tf.fill([count], task), tf.constant(np.take(info.outputs, which), tf.int32))
+        images = teacher.draw(teacher.generator, conditions, Context(Noise(seed)))
+        return ops.to_uint8(images, self.low).numpy(), [info.classes[index] for index in which]
+
+    def test_answers(self, test: Split, outputs: Sequence[int]) -> Answers:
+        return self.class_encoder.test_answers(test, outputs)
+
+    def judge(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.class_encoder.judge(ops.to_float(images, self.family.low))
 
     @property
-    def _replay_size(self) -> int:
-        return self.config.replay_size or self.family.replay_size
-
-    @property
-    def _spread(self) -> float:
-        """A GAN draws typical images, so a new class, learnt from real ones, would claim the old classes' odd ones."""
-        known = {output for task in self.layout.tasks[: self.task] for output in task.outputs}
-        return 1.0 if known.issuperset(self.layout.tasks[self.task].outputs) else self.config.replay_spread
-
-    def _lesson(self, batch: Tensors, context: Context, with_replay: bool, spread: float = 1.0) -> Lesson:
-        x = ops.to_float(batch["images"], self.family.low)
-        lesson = Lesson(x, batch["tasks"], tf.one_hot(batch["labels"], max(1, self.student.classes)))
-        if with_replay and self.replay and self.config.replay == "fresh":
-            return lesson.joined(self.replay.draw(x.shape[0], context, spread))
-        return lesson
-
-    def _batches(self, phase: str, train: Sequence[Split], fixed: Split | None) -> Batches:
-        parts = list(train)
-        if fixed is not None:
-            new, old = replay.repeats(sum(map(len, train)), len(fixed))
-            parts = [split.repeated(new) for split in train] + [fixed.repeated(old)]
-        return Batches(parts, self.config.batch_size, self.seed(f"{phase} batches"))
+    def _with_classes(self) -> list[ClassEncoder]:
+        return [self.class_encoder] * self.layout.labelled
 
     def _labelled_by_student(self, train: Split) -> Split:
         """The teacher learns every image once, under the class that the student gives it."""
         train = train.subset(train.labels == UNLABELLED)
-        if not self.conditions.by_class:
+        if not self.teacher.conditions.by_class:
             return train
-        outputs = np.array(self.layout.tasks[int(train.tasks[0])].outputs)
-        classify = self.signatures()["classify"]
-        guesses = [classify({"images": x})["probabilities"][:, outputs].argmax(1) for x, _ in train.chunks(500)]
-        return replace(train, labels=outputs[np.concatenate(guesses)])
+        guesses = self.answers(train, self.layout.tasks[int(train.tasks[0])].outputs).chosen_in_task
+        return replace(train, labels=guesses.astype(np.int32))
 
 
 class JointLearner(LtsLearner):
@@ -151,4 +172,5 @@ class JointLearner(LtsLearner):
 
     def steps(self, task: int) -> dict[str, int]:
         each = [LtsLearner.steps(self, earlier) for earlier in range(task + 1)]
-        return {phase: self.config.capped(sum(steps[phase] for steps in each)) for phase in each[0]}
+        summed = {phase: self.config.capped(sum(steps[phase] for steps in each)) for phase in each[0]}
+        return summed | (self.class_encoder.steps(task) if self.layout.labelled else {})

@@ -4,11 +4,22 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from continual_tf import ops
+from continual_tf.learner import Tensors
+
 
 class Lesson(NamedTuple):
     x: tf.Tensor  # Images in the family's range.
     tasks: tf.Tensor
     targets: tf.Tensor  # Class probabilities; all 0 for an image without a label.
+
+    @classmethod
+    def of(cls, batch: Tensors, low: float, classes: int) -> "Lesson":
+        return cls(ops.to_float(batch["images"], low), batch["tasks"], tf.one_hot(batch["labels"], max(1, classes)))
+
+    def task_weights(self, task: int) -> tf.Tensor:
+        """Replay is half of a batch, however many tasks it stands for. With these weights all tasks count equally."""
+        return tf.where(self.tasks < task, float(task), 1.0) * (2 / (task + 1))
 
     def joined(self, other: "Lesson") -> "Lesson":
         """Row by row in turn, so that a batch divided among devices keeps the order that it has on one."""

@@ -3,6 +3,8 @@
 Functions of a batch give a value for each image, unless they are a whole loss.
 """
 
+from typing import NamedTuple
+
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
@@ -39,6 +41,12 @@ def squared_error(x: tf.Tensor, reconstruction: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.math.squared_difference(x, reconstruction), (-3, -2, -1))
 
 
+def gaussian(outputs: tf.Tensor) -> tfd.Normal:
+    """q(z|x) from an encoder's outputs: the means, then the standard deviations before their softplus."""
+    mean, raw = tf.split(outputs, 2, -1)
+    return tfd.Normal(mean, tf.nn.softplus(raw) + 1e-6)
+
+
 def reparameterise(distribution: tfd.Normal, normal: tf.Tensor) -> tf.Tensor:
     """Eq. 19."""
     return distribution.loc + distribution.scale * normal
@@ -67,11 +75,45 @@ def categorical_kl(logits: tf.Tensor) -> tf.Tensor:
     return tfd.kl_divergence(tfd.Categorical(logits), tfd.Categorical(tf.zeros(logits.shape[-1])))
 
 
+class ElboTerms(NamedTuple):
+    loss: tf.Tensor
+    error: tf.Tensor
+    kl: tf.Tensor  # Of z.
+
+
+def negative_elbo(
+    x: tf.Tensor,
+    reconstruction: tf.Tensor,
+    posterior: tfd.Normal,
+    prior: tfd.Normal,
+    domain_logits: tf.Tensor,
+    class_logits: tf.Tensor | None,
+    betas: tuple[float, float, float],
+    error_weight: tf.Tensor | float = 1.0,
+) -> ElboTerms:
+    """Eq. 18, negated: ‖x − x̂‖² + β₁ KL(q(z|x) ‖ p(z|δ)) + β₂ KL(q(δ|x) ‖ p(δ)) + β₃ KL(q(s|x) ‖ p(s)).
+
+    Images are [batch, height, width, channels], the Gaussians [batch, latents], and the logits [batch, n].
+    Without `class_logits` it is Eq. 28. Each term is [batch].
+    """
+    error, kl = error_weight * squared_error(x, reconstruction), gaussian_kl(posterior, prior)
+    divergence = betas[0] * kl
+    for beta, logits in zip(betas[1:], (domain_logits, class_logits), strict=True):
+        if beta and logits is not None:
+            divergence += beta * categorical_kl(logits)
+    return ElboTerms(error + divergence, error, kl)
+
+
 def cross_entropy(kind: str, targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     """η of Eqs. 22 to 24. The authors' code uses the sigmoid form, averaged over the outputs."""
     if kind == "sigmoid":
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), -1)
     return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), -1)
+
+
+def labelled_cross_entropy(kind: str, targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """0 for an image without a label, whose targets are all 0."""
+    return tf.cast(tf.reduce_sum(targets, 1) > 0, tf.float32) * cross_entropy(kind, targets, logits)
 
 
 def semi_supervised_weights(labelled: tf.Tensor, a: float) -> tf.Tensor:

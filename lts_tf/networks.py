@@ -1,69 +1,62 @@
-"""The teacher's and the student's networks. `families` chooses their layers."""
+"""Makes the student's networks, from the user's functions or from the layers that `families` chooses."""
 
-import tensorflow as tf
-from tensorflow_probability import distributions as tfd
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from continual_tf.context import INFERENCE, Context, Noise
+import keras
+
+from continual_tf.data.layout import Layout
 from continual_tf.nn.layers import Stack
-from lts_tf.families import Family, Shape
+from lts_tf.conditions import DOMAINS
+from lts_tf.student import Student
 
-# The widths of the authors' code. They grow when a sequence needs more.
-DOMAINS, CLASSES = 4, 10
+if TYPE_CHECKING:
+    from lts_tf.base import ReplayLearner
+    from lts_tf.learner import LtsLearner
 
-
-class Generator(Stack):
-    """G(u, condition) of Eq. 3."""
-
-    def __init__(self, family: Family, conditions: int) -> None:
-        super().__init__([family.noise + conditions], family.generator((family.noise, conditions)))
-        self.family, self.conditions = family, conditions
-
-    def draw_noise(self, noise: Noise, count: int | tf.Tensor) -> tf.Tensor:
-        shape = [count, self.family.noise]
-        return noise.normal("u", shape) if self.family.gaussian_noise else 2 * noise.uniform("u", shape) - 1
-
-    def images(self, u: tf.Tensor, conditions: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
-        chosen = self.family.condition_scale * tf.one_hot(conditions, self.conditions)
-        return self(tf.concat([u, chosen], 1), context=context)
+CLASSES = 10  # The width of the authors' code. It grows when a sequence needs more.
 
 
-class Critic(Stack):
-    """D of Eq. 3. With `conditions`, it adds the output of the image's own (Miyato and Koyama, 2018)."""
-
-    def __init__(self, family: Family, shape: Shape, conditions: int = 0) -> None:
-        super().__init__(shape, family.critic(1 + conditions))
-        self.sign, self.conditions = family.critic_sign, conditions
-
-    def score(self, x: tf.Tensor, conditions: tf.Tensor, context: Context) -> tf.Tensor:
-        """High for real images."""
-        outputs = self.sign * self(x, context=context.untracked())
-        if not self.conditions:
-            return outputs[:, 0]
-        return outputs[:, 0] + tf.reduce_sum(outputs[:, 1:] * tf.one_hot(conditions, self.conditions), 1)
+def class_outputs(layout: Layout, task: int) -> int:
+    return max(CLASSES, layout.outputs_after(task + 1)) if layout.labelled else 0
 
 
-class LatentEncoder(Stack):
-    """E_z: q(z|x)."""
-
-    def __init__(self, family: Family, shape: Shape, latents: int) -> None:
-        super().__init__(shape, family.latent_encoder(2 * latents))
-
-    def posterior(self, x: tf.Tensor, context: Context = INFERENCE) -> tfd.Normal:
-        return gaussian(self(x, context=context))
+def latent_encoder(learner: "ReplayLearner", outputs: int) -> keras.Model:
+    shape = learner.layout.shape
+    return learner.network(
+        "latent_encoder", shape, outputs, lambda: Stack(shape, learner.family.latent_encoder(outputs))
+    )
 
 
-class Decoder(Stack):
-    """The mean of p(x | z, domain, class), from inputs of the widths `parts`."""
-
-    def __init__(self, family: Family, parts: tuple[int, ...]) -> None:
-        super().__init__([sum(parts)], family.decoder(parts))
-        self.parts = parts
-
-    def images(self, inputs: list[tf.Tensor], context: Context = INFERENCE) -> tf.Tensor:
-        return self(tf.concat(inputs[: len(self.parts)], 1), context=context)
+def decoder(learner: "ReplayLearner", parts: tuple[int, ...]) -> keras.Model:
+    """From inputs of the widths `parts`, joined."""
+    shape = [sum(parts)]
+    return learner.network("decoder", shape, learner.layout.shape, lambda: Stack(shape, learner.family.decoder(parts)))
 
 
-def gaussian(outputs: tf.Tensor) -> tfd.Normal:
-    """The last axis holds the means, then the standard deviations before their softplus."""
-    mean, raw = tf.split(outputs, 2, -1)
-    return tfd.Normal(mean, tf.nn.softplus(raw) + 1e-6)
+def student(learner: "LtsLearner", class_encoder: Callable[[int], keras.Model]) -> Student:
+    """As wide as the tasks so far need."""
+    config, family, layout, task = learner.config, learner.family, learner.layout, learner.task
+    latents, domains, classes = config.latents or family.latents, max(DOMAINS, task + 1), class_outputs(layout, task)
+    reads = [latents] if family.domain_reads_z else layout.shape
+    # Our decoders can widen their domain and their class apart. Any other grows at one end, so the two take turns.
+    interleaved = bool(config.decoder and classes)
+    codes = (2 * max(domains, classes),) if interleaved else (domains, classes)[: 1 + bool(classes)]
+    return Student(
+        latent_encoder=latent_encoder(learner, 2 * latents),
+        domain_encoder=learner.network(
+            "domain_encoder", reads, domains, lambda: Stack(reads, family.domain_encoder(domains))
+        ),
+        class_encoder=class_encoder(classes) if classes else None,
+        decoder=decoder(learner, (latents, *codes) if config.conditional_decoder else (latents,)),
+        latents=latents,
+        domains=domains,
+        classes=classes,
+        known_domains=task + 1,
+        known_classes=layout.outputs_after(task + 1),
+        prior=config.prior,
+        temperature=config.temperature,
+        domain_reads_z=family.domain_reads_z,
+        conditional=config.conditional_decoder,
+        interleaved=interleaved,
+    )

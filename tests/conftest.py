@@ -8,7 +8,6 @@ tf = load_tensorflow()
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
-tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 @pytest.fixture(scope="session", autouse=True)

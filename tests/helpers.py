@@ -9,13 +9,14 @@ from PIL import Image
 
 from continual_tf.data.layout import Layout, TaskInfo
 from continual_tf.data.sequence import load_tasks
-from continual_tf.loop import training_data
+from continual_tf.loop import Loop, Observer
 from continual_tf.runtime import Runtime
 from continual_tf.store import checkpoints
 
 ROOT = Path(__file__).parents[1]
 TINY_LTS = {
     "recipe": "fast",
+    "features": "none",
     "precision": "float32",
     "batch_size": 16,
     "teacher_width": 4,
@@ -64,12 +65,12 @@ def picture(seed, size=(28, 28), colour=True):
     return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).convert("RGB" if colour else "L")
 
 
-def write_folder(folder, classes, each=6, **options):
-    """A folder per class; the class "" puts loose images in `folder`."""
+def write_folder(folder, classes, each=6, first=0, **options):
+    """A folder per class; the class "" puts loose images in `folder`. `first` chooses other pictures."""
     for label, name in enumerate(classes):
         (folder / name).mkdir(parents=True, exist_ok=True)
         for index in range(each):
-            picture(100 * label + index, **options).save(folder / name / f"{index}.png")
+            picture(100 * label + first + index, **options).save(folder / name / f"{index}.png")
     return folder
 
 
@@ -84,21 +85,18 @@ def assert_same_weights(first, second, **tolerance):
         check(first[name], second[name], err_msg=name, **tolerance)
 
 
+class LastLosses(Observer):
+    def __init__(self):
+        self.losses = {}
+
+    def stepped(self, phase, first, losses):
+        self.losses[phase.name] = {name: values[-1] for name, values in losses.items()}
+
+
 def take_steps(program, settings, tasks=(-1,)):
     """Trains some tasks without a run folder; gives the learner and each phase's last losses."""
     config = program.resolve(settings)
-    data, runtime, losses = load_tasks(config), Runtime(config), {}
-    learner = program.learner(config, data.layout)
-    for task in tasks:
-        task %= len(data.train)
-        with runtime.scope():
-            learner.grow(task)
-        learner.start_task()
-        for phase in learner.phases(training_data(learner, data, task)):
-            steps = learner.steps(task)[phase.name]
-            compiled = runtime.compile(phase, steps, learner.seed(phase.name))
-            for call in runtime.calls(phase, 0, steps):
-                losses[phase.name] = {name: values[-1] for name, values in compiled(*call).items()}
-        learner.end_task(data.train[task])
-    assert all(np.isfinite(value) for phase in losses.values() for value in phase.values()), losses
-    return learner, losses
+    data, last = load_tasks(config), LastLosses()
+    learner = program.learner(program.config_of(vars(config) | config.fitted(data.layout)), data.layout)
+    Loop(learner, data, Runtime(config), last).run([task % len(data.train) for task in tasks])
+    return learner, last.losses

@@ -22,9 +22,9 @@ def test_fast_keeps_both_tasks_and_its_teacher_draws_the_one_asked_for():
     for task in scores("lts").values():
         assert task["accuracy"] > 0.9
         assert task["probe_task_accuracy"] > 0.9
-        assert task["risk_test"] <= task["risk_replay"] + task["discrepancy"] + task["risk_reference"] + 1e-9
+        assert task["risk_test"] < 0.15 and task["risk_replay"] < 0.35  # Guessing would risk 0.9.
     assert scores("lts")[0]["reconstruction_accuracy"] > 0.85
-    assert 0 <= scores("lts")[1]["mig"] < 1
+    assert 0.005 < scores("lts")[1]["mig"] < 1
 
 
 @pytest.mark.parametrize("method", ["joint", "lgm", "mergan", "lgan", "curl"])
@@ -36,6 +36,8 @@ def test_the_bayesian_update_keeps_what_none_forgets():
     def first_task(method):
         settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "method": method, "max_steps": 400}
         learner, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
-        return learner.evaluate(load_tasks(learner.config).test[:1], thorough=False)[0]["log_likelihood"]
+        return learner.evaluate(load_tasks(learner.config).test, thorough=False)[0]
 
-    assert first_task("vcae") > first_task("none") + 5
+    bayesian, unprotected = first_task("vcae"), first_task("none")
+    assert bayesian["log_likelihood"] > unprotected["log_likelihood"] + 5
+    assert bayesian["task_accuracy"] > 0.98

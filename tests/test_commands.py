@@ -14,8 +14,8 @@ from PIL import Image
 
 import lts_tf
 from continual_tf import UserError
+from continual_tf.commands import flag_parsing
 from continual_tf.program import Method
-from continual_tf.settings import flag_parsing
 from lts_tf.cli import main as run_lts
 from lts_tf.learner import LtsLearner
 from vcae_tf.cli import main as run_vcae
@@ -46,6 +46,13 @@ HOSTILE = "=1+2 <img src=x> $a_b^$ & 50%"
         ("report --workdir=nowhere", "not a run folder"),
         ("export --workdir=x --epochs=2", "does not apply"),
         ("--seq=digits --mode=unsupervised --extra_metrics=bound", "needs a run with labels"),
+        ("--seq=digits --beta2=1", "can do nothing in this run: it needs --joint_elbo"),
+        ("--seq=digits --method=none --generator_rate=1", "it needs --teacher=gan"),
+        ("--seq=digits --components=3", "it needs another method"),
+        ("--seq=digits --class_level=top", "1, 2, ... or leaf"),
+        ("--seq=digits --image_size=224", "at most 128"),
+        ("--seq=digits --features=dino", "not a known name"),
+        ("predict --workdir=x", "needs --images"),
         ("--seq=digits --mixed_ranges", "end in tanh"),
     ],
 )
@@ -70,6 +77,9 @@ def test_flagfiles_as_editors_save_them(tmp_path):
     path.write_bytes('\ufeff# Mine\r\n --seq="digits, my photos" \r\n\r\n--epochs 3  # few\r\n--noprojection'.encode())
     _, given = flag_parsing.parse(lts_tf.PROGRAM, [f"--flagfile={path}", "--epochs=4"])
     assert given == {"seq": ["digits", "my photos"], "epochs": 4, "projection": False}
+    path.write_text("""--seq="batch # 1"  # a comment\n--workdir=runs#2\n--data_dir = 'a --b'\n--profile # on""")
+    _, given = flag_parsing.parse(lts_tf.PROGRAM, [f"--flagfile={path}"])
+    assert given == {"seq": ["batch # 1"], "workdir": "runs#2", "data_dir": "a --b", "profile": True}
     path.write_text(f"--flagfile={path}")
     with pytest.raises(UserError, match="includes itself"):
         flag_parsing.parse(lts_tf.PROGRAM, [f"--flagfile={path}"])
@@ -147,11 +157,11 @@ def test_an_experiment_is_shown_beside_the_paper_and_the_subcommands_work(tmp_pa
 
     run_lts(["sample", workdir, f"--images={write_folder(tmp_path / 'mine', [''], each=2)}", "--count=12"])
     sizes = {path.stem: Image.open(path).size for path in tmp_path.glob("run/figures/own_*")}
-    assert sizes == {
-        "own_samples": (360, 60),
-        "own_reconstructions": (60, 60),
-        "own_interpolations": (360, 60),
-        "own_traversals_task_1": (360, 120),
+    assert {name: width for name, (width, _) in sizes.items()} == {
+        "own_samples": 12 * 58,
+        "own_reconstructions": 2 * 58,
+        "own_interpolations": 12 * 58,
+        "own_traversals_task_1": 12 * 58,
     }
     with pytest.raises(SystemExit, match="not an export of ours"):
         run_lts(["export", workdir, f"--output={tmp_path / 'mine'}"])

@@ -142,7 +142,7 @@ def test_missing_and_misspelt_sets(tmp_path, monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(tfds.library().core.DatasetBuilder, "download_and_prepare", offline)
-    with pytest.raises(UserError, match=f"catalog/mnist, run `tfds build mnist`.* into {tmp_path}"):
+    with pytest.raises(UserError, match=f"catalog/mnist.* give --seq=mnist --dry_run.* into {tmp_path}"):
         load("mnist", data_dir=tmp_path)
     with pytest.raises(UserError, match=f"Get CACD2000.tar.gz from https.* in {tmp_path}"):
         load("digits", "cacd", data_dir=tmp_path)

@@ -22,7 +22,7 @@ from PIL import Image
 
 from continual_tf import UserError
 from continual_tf.data import cache
-from continual_tf.data.decode import decode
+from continual_tf.data.decode import Decoder
 from continual_tf.data.sequence import load_tasks
 from lts_tf import PROGRAM
 
@@ -50,7 +50,7 @@ def encoded(image, format="PNG", **options):
 
 
 def pixels(image, format="PNG", **options):
-    return decode("image", encoded(image, format, **options), 28).astype(int)
+    return Decoder(28, scales={"integer": [0, 65535]})("image", encoded(image, format, **options)).pixels.astype(int)
 
 
 sides = st.tuples(st.integers(8, 200), st.integers(8, 200))
@@ -117,7 +117,7 @@ def test_packing_and_clutter_change_nothing(form, wrappers, suffix):
 
 def test_layouts(tmp_path):
     write_folder(tmp_path / "split" / "training_set", ["a", "b"], each=5)
-    write_folder(tmp_path / "split" / "Test", ["b"], each=2)
+    write_folder(tmp_path / "split" / "Test", ["b"], each=2, first=50)
     tasks = load(tmp_path / "split")
     assert (len(tasks.train[0]), tasks.test[0].labels.tolist()) == (10, [1, 1])
 
@@ -175,7 +175,7 @@ def test_a_few_unreadable_files_are_named_and_many_refused(tmp_path, capsys):
 def test_the_cache_decodes_once_and_notices_changes(tmp_path, monkeypatch):
     before = contents(write_folder(tmp_path, ["a", "b"]))
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "decode", None)
+        patch.setattr(cache, "decode_all", None)
         assert contents(tmp_path) == before
     file = tmp_path / "a" / "0.png"
     times = file.stat()

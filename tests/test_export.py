@@ -32,13 +32,13 @@ def vcae(tmp_path_factory):
     ("program", "names"),
     [
         ("lts", "classify decode encode generate reconstruct"),
-        ("vcae", "decode encode generate log_likelihood reconstruct"),
+        ("vcae", "classify decode encode generate log_likelihood reconstruct"),
     ],
 )
 def test_signatures_agree_with_the_learner_whatever_the_batch(request, program, names):
     run = request.getfixturevalue(program)
     model = tf.saved_model.load(run.folder.saved_model)
-    assert sorted(model.signatures) == [*names.split(), "serving_default"]
+    assert sorted(model.signatures) == sorted([*names.split(), "predict", "serving_default"])
     inputs = {"images": run.read_images("digits")[:5], "task": np.array([1, 0, 1, 1, 0], np.int32), "seed": SEED}
     inputs |= run.call("encode", **{key: inputs[key] for key in run.learner.signatures()["encode"].inputs})
     inputs["z"] = inputs["mean"]
@@ -61,6 +61,14 @@ def test_signatures_agree_with_the_learner_whatever_the_batch(request, program, 
         model.signatures["generate"](task=np.array([3], np.int32), seed=SEED)
     with pytest.raises(UserError, match="task must be from 0"):
         run.call("generate", task=[3], seed=SEED)
+
+
+@pytest.mark.parametrize("shape", [(480, 640, 1), (14, 56, 1), (28, 28, 3)])
+@pytest.mark.parametrize("name", ["classify", "encode", "reconstruct"])
+def test_images_of_another_shape_are_refused(lts, name, shape):
+    model = tf.saved_model.load(lts.folder.saved_model)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="images_must_be_n_x_28_x_28_x_1"):
+        model.signatures[name](images=tf.zeros([2, *shape], tf.uint8))
 
 
 def test_a_process_with_tensorflow_alone(lts, tmp_path):

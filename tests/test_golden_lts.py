@@ -7,6 +7,7 @@ import tensorflow as tf
 from helpers import layout_of
 
 from continual_tf.context import Context
+from continual_tf.nn.models import parameter_count
 from lts_tf import PROGRAM, losses
 from lts_tf.lesson import Lesson
 
@@ -23,14 +24,14 @@ def build(family):
     learner.grow(3)
     student, teacher = learner.student, learner.teacher
     nets = {"G": teacher.generator, "D": teacher.critic, "Ez": student.latent_encoder, "Ed": student.domain_encoder}
-    nets |= {"Es": student.networks.get("class_encoder"), "Dec": student.decoder, "Aux": learner.trainer.adversary}
+    nets |= {"Es": student.class_encoder, "Dec": student.decoder, "Aux": learner.trainer.adversary}
     return learner, {name: net for name, net in nets.items() if net is not None}
 
 
 def load(family):
     learner, nets = build(family)
     stored = golden.read(family)
-    assert {name: net.parameter_count() for name, net in nets.items()} == stored["parameters"]
+    assert {name: parameter_count(net) for name, net in nets.items()} == stored["parameters"]
     for name, net in nets.items():
         values = golden.weights(name, stored["variables"][name])
         if name == "Ez":  # Our two heads are one layer.
@@ -49,7 +50,7 @@ def load(family):
 def forward(learner, lesson):
     """Outputs and losses under the reference's names."""
     student, teacher, trainer, x = learner.student, learner.teacher, learner.trainer, lesson.x
-    fake = teacher.generator.images(teacher.generator.draw_noise(CONTEXT.noise, 64), lesson.tasks, CONTEXT)
+    fake = teacher.draw(teacher.generator, lesson.tasks, CONTEXT)
     posterior, z = student.sample_z(x, CONTEXT)
     domain = student.domain_logits(x, z, CONTEXT)
     classes = student.class_logits(x, CONTEXT) if student.classes else None
@@ -57,13 +58,13 @@ def forward(learner, lesson):
     outputs = {"G": fake, "Ez_mu": posterior.loc, "Ez_sigma": posterior.scale, "z": z, "Ed": domain}
     found = {"vae": elbo["vae"], "reconstruction": elbo["error"], "kl": elbo["kl"]}
     found["critic"], found["penalty"] = teacher.critic_loss(x, tf.stop_gradient(fake), lesson.tasks, CONTEXT)
-    found["generator"] = losses.generator_loss("wasserstein", teacher.critic.score(fake, lesson.tasks, CONTEXT))
+    found["generator"] = losses.generator_loss("wasserstein", teacher.score(fake, lesson.tasks, CONTEXT))
     found["domain"] = trainer.domain_loss(lesson, domain)
     if classes is not None:
-        outputs["Es"], found["class"] = classes, trainer.class_loss(lesson, classes)
+        outputs["Es"], found["class"] = classes, learner.class_loss(lesson, classes)
     if trainer.adversary is not None:
         outputs["Aux"] = trainer.adversary(z)
-        found["aux"] = trainer.class_loss(lesson, outputs["Aux"])
+        found["aux"] = trainer.adversary_loss(lesson, z, CONTEXT)
     return outputs, found
 
 
@@ -103,7 +104,7 @@ def test_three_training_iterations():
             golden.check_losses({name: value}, found, 1e-4 if first else 4e-2 if name in adversarial else 3e-4)
 
     for index, expected in enumerate(stored["training"]["before_step"]):
-        found = learner.teacher.step(lesson.x, lesson.tasks, CONTEXT) | learner.trainer.step(lesson, CONTEXT)
+        found = learner.teacher.step(lesson.x, lesson.tasks, CONTEXT) | learner.teach_student(lesson, CONTEXT)
         check(expected, found, index == 0)
     check(stored["training"]["after"], forward(learner, lesson)[1], False)
 
@@ -111,4 +112,4 @@ def test_three_training_iterations():
 def test_s32b_parameter_counts():
     expected = golden.read("S32")["parameters"] | {"Ez": 8_605_000, "Ed": 8_592_260}
     del expected["Aux"]
-    assert {name: net.parameter_count() for name, net in build("S32b")[1].items()} == expected
+    assert {name: parameter_count(net) for name, net in build("S32b")[1].items()} == expected

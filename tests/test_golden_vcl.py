@@ -8,6 +8,7 @@ from helpers import layout_of
 
 from continual_tf import ops
 from continual_tf.context import Context
+from continual_tf.nn.models import parameter_count
 from vcae_tf import PROGRAM, losses
 
 STORED = golden.read("VCL")
@@ -37,7 +38,7 @@ def learner():
             weight.assign(value)
 
     fill(learner.shared, "Prior", STORED["variables"]["Shared"])
-    for layer in learner.shared.bayesian_layers():
+    for layer in learner.bayesian_layers:
         layer.posterior_to_prior()
     for name, net in nets_of(learner).items():
         fill(net, name, STORED["variables"][name])
@@ -47,10 +48,10 @@ def learner():
 def losses_of(learner):
     vae = learner.vaes[0]
     bound, kl = vae.bound(X, CONTEXT, draws=2)
-    posterior = vae.encoder.posterior(X)
+    posterior = vae.posterior(X)
     z = posterior.loc + posterior.scale * golden.normal("ll_noise", (5, 50, 50)).astype(np.float32)
     likelihood = losses.importance_estimate(vae.log_likelihood(X, z) + losses.log_prior_ratio(vae.prior, posterior, z))
-    posteriors = [q for layer in vae.shared.bayesian_layers() for q in layer.posterior()]
+    posteriors = [q for layer in learner.bayesian_layers for q in layer.posterior()]
     return {
         "bound": tf.reduce_mean(bound),
         "latent_kl": tf.reduce_mean(kl),
@@ -64,7 +65,7 @@ def losses_of(learner):
 
 def test_outputs_losses_and_gradients(learner):
     nets, vae = nets_of(learner), learner.vaes[0]
-    assert {name: net.parameter_count() for name, net in nets.items()} == STORED["parameters"]
+    assert {name: parameter_count(net) for name, net in nets.items()} == STORED["parameters"]
     with tf.GradientTape(persistent=True) as tape:
         found = losses_of(learner)
     golden.check_losses(STORED["losses"], found)
@@ -74,7 +75,7 @@ def test_outputs_losses_and_gradients(learner):
             chosen = [w for w in nets[net].trainable_weights if w.name.endswith(kind.replace("sigma", "stddev"))]
             golden.check_norm(norm, tape, found[loss], chosen)
 
-    posterior, draw = vae.encoder.posterior(X), CONTEXT.fork("draw0")
+    posterior, draw = vae.posterior(X), CONTEXT.fork("draw0")
     z = posterior.loc + posterior.scale * CONTEXT.noise.normal("z0", (50, 50))
     outputs = {
         "Encoder_mu": posterior.loc,

@@ -8,7 +8,7 @@ from helpers import TINY_LTS, TINY_VCAE, assert_same_weights, layout_of, take_st
 
 import lts_tf
 import vcae_tf
-from continual_tf.commands.cli import with_experiment
+from continual_tf.commands.flag_parsing import with_experiment
 from continual_tf.data.sequence import load_tasks
 from continual_tf.settings import experiments
 

@@ -179,7 +179,7 @@ def test_a_task_is_added_after_the_first_one_s_data_is_gone(tmp_path):
 
 def test_old_test_images_are_scored_without_their_training_images(tmp_path):
     for split in ("train", "test"):
-        write_folder(tmp_path / "a" / split, ["x", "y"], each=3)
+        write_folder(tmp_path / "a" / split, ["x", "y"], each=3, first=10 * len(split))
     settings = {**TINY_VCAE, "classes_per_task": 0, "workdir": tmp_path / "run"}
     vcae_tf.train(**settings, seq=[tmp_path / "a"])
     shutil.rmtree(tmp_path / "a" / "train")
@@ -200,7 +200,7 @@ def test_no_real_image_of_a_past_task_reaches_training(tmp_path, monkeypatch):
 
 def test_training_images_are_never_scored_in_place_of_lost_test_images(tmp_path):
     for split, each in (("train", 10), ("test", 2)):
-        write_folder(tmp_path / "a" / split, ["x", "y"], each)
+        write_folder(tmp_path / "a" / split, ["x", "y"], each, first=10 * len(split))
     config = lts_tf.PROGRAM.resolve({"seq": "a", "data_dir": tmp_path})
     layout = load_tasks(config).layout
     (tmp_path / "moved").mkdir()
@@ -245,7 +245,7 @@ def test_stored_runs_of_every_format_open_and_continue(tmp_path, program, versio
     assert len(continued.results["tasks"]) > len(before[metric])
 
 
-def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path, capsys):
+def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path):
     settings = TINY_VCAE | {"seq": "digits", "classes_per_task": 0, "recipe": "best", "workdir": tmp_path}
     vcae_tf.train(**settings, epochs=40, path_gradient=False)
     stored = json.loads((tmp_path / "config.json").read_text())
@@ -253,14 +253,16 @@ def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path, cap
     (tmp_path / "config.json").write_text(json.dumps(stored))
     run = vcae_tf.train(**settings | {"seq": "digits,glyphs"})
     assert (run.config.epochs, run.config.path_gradient, len(run.results["tasks"])) == (40, False, 2)
-    assert "keeps an earlier release's 'best'" in capsys.readouterr().err
-    with pytest.raises(UserError, match="--epochs was 40 and is now 50"):
+    with pytest.raises(UserError, match="--epochs was 40 and is now 50, and may differ only for a task not yet begun"):
         vcae_tf.train(**settings | {"seq": "digits,glyphs"}, epochs=50)
+    run = vcae_tf.train(seq="digits,glyphs,digits", workdir=tmp_path, max_steps=5)
+    assert (run.results["task_ends"], run.config.width) == ([3, 6, 11], 4)
+    assert run.folder.read().changes == [{"from_task": 2, "before": {"max_steps": 3}}]
 
 
 def test_a_run_that_predates_a_setting_is_averaged_with_later_seeds(finished, unbroken):
     stored = json.loads((finished / "config.json").read_text())
-    del stored["settings"]["components"]
+    del stored["settings"]["temperature"]
     stored["settings"]["seed"] = 1
     (finished / "config.json").write_text(json.dumps(stored))
     [both] = groups.group(lts_tf.PROGRAM, [RunFolder(finished), RunFolder(unbroken("lts"))])

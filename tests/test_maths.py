@@ -12,6 +12,7 @@ from tensorflow_probability import distributions as tfd
 from continual_tf import UserError, ops
 from continual_tf.context import Context, Noise
 from continual_tf.evaluation import metrics
+from continual_tf.evaluation.classification import calibration_error
 from continual_tf.evaluation.inception import Inception
 from continual_tf.evaluation.pictures import latent_information
 from continual_tf.nn import convolutions, winograd
@@ -21,7 +22,6 @@ from continual_tf.store.results import Results, summarise
 from lts_tf import losses as lts
 from lts_tf.analysis import bound_terms
 from vcae_tf import losses as vcae
-from vcae_tf.networks import Decoder, Encoder
 from vcae_tf.priors import Prior
 from vcae_tf.vae import Vae
 
@@ -57,6 +57,14 @@ def test_priors_and_divergences():
     close(lts.categorical_kl(tf.constant([[0.0, 0, 0, 0], [50, 0, 0, 0]])), [0, math.log(4)])
 
 
+def test_eq_18():
+    x, posterior, prior = tf.ones([1, 2, 2, 1]), tfd.Normal([[1.0, 3.0]], 1.0), tfd.Normal([[1.0, 1.0]], 1.0)
+    certain = {count: tf.constant([[50.0] + [0] * (count - 1)]) for count in (4, 10)}
+    terms = lts.negative_elbo(x, x / 2, posterior, prior, certain[4], certain[10], (3, 5, 7), error_weight=2)
+    close(terms, [[2 + 3 * 2 + 5 * math.log(4) + 7 * math.log(10)], [2], [2]])
+    close(lts.negative_elbo(x, x, prior, prior, tf.zeros([1, 4]), None, (3, 5, 7)).loss, [0])
+
+
 def test_cross_entropies():
     close(lts.cross_entropy("sigmoid", tf.one_hot([1], 4), tf.zeros([1, 4])), [math.log(2)])
     close(lts.cross_entropy("softmax", tf.one_hot([1], 4), tf.zeros([1, 4])), [math.log(4)])
@@ -85,12 +93,12 @@ def test_importance_sampling_recovers_a_known_marginal():
 
 
 def test_the_path_gradient_is_unbiased_and_has_no_noise_at_the_optimum():
-    def zeros(kind, inputs, outputs, **options):
-        return kind(inputs, [Block("dense", outputs, initializer="zeros", **options)])
+    def zeros(inputs, outputs, **options):
+        return Stack(inputs, [Block("dense", outputs, initializer="zeros", **options)])
 
     # The decoder ignores z, so the true posterior is N(0, I), and the encoder's bias is its μ and log σ.
-    encoder, shared = zeros(Encoder, [1, 1, 1], 4), zeros(Decoder, [1], 1, reshape=(1, 1, 1))
-    vae, bias = Vae(encoder, zeros(Decoder, [2], 1), Prior(2, 1), shared, False), encoder.blocks[0].bias
+    encoder, shared = zeros([1, 1, 1], 4), zeros([1], 1, reshape=(1, 1, 1))
+    vae, bias = Vae(encoder, zeros([2], 1), Prior(2, 1), shared, False), encoder.blocks[0].bias
 
     def gradient(images, path):
         with tf.GradientTape() as tape:
@@ -106,7 +114,7 @@ def test_the_path_gradient_is_unbiased_and_has_no_noise_at_the_optimum():
 def test_a_flow_prior_is_a_density_that_its_samples_follow():
     keras.utils.set_random_seed(0)
     prior = Prior(2, depth=3)
-    for weight in prior.named("").values():
+    for weight in prior.weights:
         weight.assign(keras.random.normal(weight.shape, stddev=0.1))
     axis = np.linspace(-12, 12, 241, dtype=np.float32)
     grid = np.stack(np.meshgrid(axis, axis), -1)
@@ -251,6 +259,18 @@ def test_summary_allows_for_the_metric_s_sign():
     close([summary["mean"], summary["forgetting"], summary["backward_transfer"]], [2.3 / 3, 0.15, -0.1])
     assert summarise("neg_elbo", [[10, None], [13, 20]])["forgetting"] == 3
     assert summarise("accuracy", [[0.9, None], [None, 0.5]])["forgetting"] is None
+
+
+def test_average_incremental_and_forward_transfer():
+    matrix = [[0.8, None, None], [0.9, 0.7, None], [0.6, 0.7, 0.8]]
+    summary = summarise("accuracy", matrix, ahead=[[0.1, 0.4], [0.1, 0.2]])
+    close([summary["average_incremental"], summary["forward_transfer"]], [(0.8 + 0.8 + 0.7) / 3, 0.2])
+    assert summarise("accuracy", matrix)["forward_transfer"] is None
+
+
+def test_calibration_error():
+    correct = np.arange(100) % 4 > 0
+    close([calibration_error(np.full(100, each), correct) for each in (0.75, 1.0, 0.25)], [0, 0.25, 0.5])
 
 
 def test_a_curve_shows_a_score_that_was_added_later():

@@ -8,14 +8,17 @@ from continual_tf import ops
 from continual_tf.context import Context, Noise, mean_over_replicas
 from continual_tf.data.split import Split
 from continual_tf.nn.consolidation import Anchor, fisher
+from vcae_tf.config import AnchoredConfig
 from vcae_tf.learner import VaeLearner
 
 FISHER_IMAGES = 50
 
 
 class AnchoredLearner(VaeLearner):
+    config: AnchoredConfig
+
     def build_penalty(self) -> None:
-        self.anchor = Anchor(self.shared.named("shared"))
+        self.anchor = Anchor({"shared": self.shared})
 
     def variables(self) -> dict[str, ops.Variable]:
         return super().variables() | self.anchor.named("anchor")

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from continual_tf import ops
-from continual_tf.context import Noise
+from continual_tf.context import Context, Noise
 from continual_tf.nn.convolutions import conv, conv_transpose
 
 __all__ = ["BayesianConv2D", "BayesianConv2DTranspose", "BayesianDense", "BayesianLayer"]
@@ -33,6 +33,8 @@ class BayesianLayer(keras.layers.Layer, abc.ABC):
         kernel_initializer: Of the kernel's means.
         seed: Of the draws.
     """
+
+    takes_context = True
 
     def __init__(
         self,
@@ -92,15 +94,15 @@ class BayesianLayer(keras.layers.Layer, abc.ABC):
             for log_stddev in self.log_stddevs:
                 log_stddev.assign(tf.fill(log_stddev.shape, float(self.initial_log_stddev)))
 
-    def call(self, inputs: tf.Tensor, training: bool = False, noise: Noise | None = None) -> tf.Tensor:
-        """`noise` replaces the layer's own random state."""
+    def call(self, inputs: tf.Tensor, training: bool = False, context: Context | None = None) -> tf.Tensor:
+        """A step's `context` replaces `training` and the layer's own random state."""
         x = tf.convert_to_tensor(inputs)
         x = x if x.dtype in (tf.bfloat16, tf.float16) else tf.cast(x, self.compute_dtype)
         if self.kl_weight:
             self.add_loss(self.kl_weight * self.kl_divergence())
-        if not training:
+        if not (context.stochastic if context else training):
             return self.activation(self._affine(x, self.means[0], self.means[1], training=False))
-        return self.activation(self._sampled(x, noise or Noise(self.seed_generator.next())))
+        return self.activation(self._sampled(x, context.noise if context else Noise(self.seed_generator.next())))
 
     def _affine(self, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, training: bool = True) -> tf.Tensor:
         return tf.nn.bias_add(self._linear(x, tf.cast(kernel, x.dtype), training), tf.cast(bias, x.dtype))

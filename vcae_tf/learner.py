@@ -1,6 +1,7 @@
 """A VAE for each task around a shared decoder (`none`), and the Bayesian update of VCAE and VCL."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -11,12 +12,16 @@ from continual_tf.context import Context, Noise
 from continual_tf.data.batches import Batches
 from continual_tf.data.layout import Layout
 from continual_tf.data.split import Split
+from continual_tf.errors import UserError
+from continual_tf.evaluation import classification
 from continual_tf.evaluation.probe import STEPS as PROBE_STEPS
 from continual_tf.evaluation.probe import Probe
 from continual_tf.learner import Learner, Phase, Scores, Signature, Tensors, mean_scores, scoring_function
+from continual_tf.nn import models
 from continual_tf.optimizers import Adam, schedule_factor
 from vcae_tf import export, losses
 from vcae_tf.config import VcaeConfig
+from vcae_tf.layers import BayesianLayer
 from vcae_tf.networks import Networks
 from vcae_tf.priors import Prior
 from vcae_tf.vae import Vae
@@ -40,13 +45,15 @@ class VaeLearner(Learner[VcaeConfig]):
     def build(self) -> None:
         networks = self.networks
         if not self.vaes:
-            self.shared = networks.shared()
+            self.shared = self.network("decoder", networks.middle, networks.outputs, networks.shared)
             self.build_penalty()
         while len(self.vaes) <= self.task:
             prior = Prior(networks.latents, self.config.prior_flow)
-            self.vaes.append(Vae(networks.encoder(), networks.head(), prior, self.shared, networks.logistic))
-        self.own_adam = Adam(self.vaes[-1].own_weights(self.task), decay=self.config.weight_decay)
-        self.shared_adam = Adam(self.shared.named("shared"))
+            encoder = self.network("encoder", self.layout.shape, 2 * networks.latents, networks.encoder)
+            head = self.network("head", [networks.latents], networks.middle, networks.head)
+            self.vaes.append(Vae(encoder, head, prior, self.shared, networks.logistic))
+        self.own_adam = Adam(self.vaes[-1].own(self.task), decay=self.config.weight_decay)
+        self.shared_adam = Adam({"shared": self.shared})
 
     def build_penalty(self) -> None:
         """Creates what `penalty` needs."""
@@ -56,18 +63,15 @@ class VaeLearner(Learner[VcaeConfig]):
         return tf.zeros([])
 
     def variables(self) -> dict[str, ops.Variable]:
-        state = self.shared.named("shared") | self.own_adam.named("own_adam") | self.shared_adam.named("shared_adam")
-        for task in range(self.task + 1):
-            state |= self.vaes[task].own_weights(task)
-        return state
+        own = {name: network for task, vae in enumerate(self.vaes) for name, network in vae.own(task).items()}
+        return models.named({"shared": self.shared, "own_adam": self.own_adam, "shared_adam": self.shared_adam} | own)
 
     def parameter_counts(self) -> dict[str, int]:
-        flows = [coupling.parameter_count() for vae in self.vaes for coupling in vae.prior.couplings]
-        return {
-            "encoders": sum(vae.encoder.parameter_count() for vae in self.vaes),
-            "heads": sum(vae.head.parameter_count() for vae in self.vaes),
-            "shared": self.shared.parameter_count(),
-        } | ({"priors": sum(flows)} if flows else {})
+        def count(part: str) -> int:
+            return sum(models.parameter_count(getattr(vae, part)) for vae in self.vaes)
+
+        counts = {"encoders": count("encoder"), "heads": count("head"), "shared": models.parameter_count(self.shared)}
+        return counts | ({"priors": count("prior")} if self.config.prior_flow else {})
 
     @property
     def train_size(self) -> int:
@@ -80,8 +84,8 @@ class VaeLearner(Learner[VcaeConfig]):
     def start_task(self) -> None:
         if self.config.warm_start and self.task:
             previous, current = self.vaes[-2:]
-            current.encoder.copy_from(previous.encoder)
-            current.head.copy_from(previous.head)
+            models.copy_weights(previous.encoder, current.encoder)
+            models.copy_weights(previous.head, current.head)
 
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
         yield Phase("vae", Batches(train, self.config.batch_size, self.seed("batches")), self.step, watched=False)
@@ -112,17 +116,37 @@ class VaeLearner(Learner[VcaeConfig]):
         self.shared_adam.apply(gradients, rate)
 
     def evaluate(self, tests: Sequence[Split | None], thorough: bool) -> dict[int, Scores]:
-        scores = {}
+        scores, self.confusion = {}, {}
         for task, test in enumerate(tests[: self.task + 1]):
             if test is not None:
                 scores[task] = {self.metric: self._log_likelihood(task, test, self.config.likelihood_samples)}
+                if self.networks.logistic:
+                    scores[task]["bits_per_dimension"] = (
+                        -scores[task][self.metric] / math.prod(self.layout.shape) / math.log(2)
+                    )
                 if thorough:
                     scores[task][f"{self.metric}_{THOROUGH_SAMPLES}"] = self._log_likelihood(
                         task, test, THOROUGH_SAMPLES
                     )
                 if len(tests) > 1:
                     scores[task]["classifier_uncertainty"] = self._uncertainty(task, tests)
+                    scores[task]["task_accuracy"] = self._task_accuracy(task, test)
         return scores
+
+    def class_names(self) -> list[str]:
+        """Its classes are the tasks. Where each task is one class of its own, they take the classes' names."""
+        tasks = self.layout.tasks[: self.task + 1]
+        names = [name for task in tasks for name in task.classes]
+        return (
+            names
+            if len(set(names)) == len(tasks) and all(len(task.classes) == 1 for task in tasks)
+            else [task.name for task in tasks]
+        )
+
+    def _task_accuracy(self, task: int, test: Split) -> float:
+        names, chosen = self.class_names(), self.answers(test).chosen
+        classification.add_to(self.confusion, [names[task]] * len(test), [names[index] for index in chosen])
+        return float(np.mean(chosen == task))
 
     def _log_likelihood(self, task: int, test: Split, samples: int) -> float:
         """Each task's function is traced once, and sees the same noise after every task."""
@@ -153,11 +177,16 @@ class BayesianLearner(VaeLearner):
 
     bayesian = True
 
+    def build_penalty(self) -> None:
+        self.bayesian_layers = [layer for layer in models.layers_in(self.shared) if isinstance(layer, BayesianLayer)]
+        if not self.bayesian_layers:
+            raise UserError("This method's decoder needs layers from vcae_tf.layers. For stock ones, use method='ewc'.")
+
     def start_task(self) -> None:
         super().start_task()
         if self.task:
-            for layer in self.shared.bayesian_layers():
+            for layer in self.bayesian_layers:
                 layer.posterior_to_prior()
 
     def penalty(self) -> tf.Tensor:
-        return tf.add_n([layer.kl_divergence() for layer in self.shared.bayesian_layers()]) / self.train_size
+        return tf.add_n([layer.kl_divergence() for layer in self.bayesian_layers]) / self.train_size

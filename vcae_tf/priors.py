@@ -9,10 +9,12 @@ from continual_tf.nn.layers import Block, Stack
 HIDDEN_UNITS = 128
 
 
-class Prior:
+@keras.saving.register_keras_serializable("vcae_tf")
+class Prior(keras.Model):
     """N(0, I) through `depth` affine couplings (Dinh et al., 2017), which start as the identity."""
 
     def __init__(self, latents: int, depth: int) -> None:
+        super().__init__(autocast=False, dtype="float32")
         self.latents, self._half = latents, latents // 2
         self.couplings = [
             Stack(
@@ -24,11 +26,13 @@ class Prior:
             )
             for _ in range(depth)
         ]
+        self.built = True
 
-    def named(self, prefix: str) -> dict[str, keras.Variable]:
-        return {
-            key: w for i, coupling in enumerate(self.couplings) for key, w in coupling.named(f"{prefix}/{i}").items()
-        }
+    def get_config(self) -> dict[str, int]:
+        return {"latents": self.latents, "depth": len(self.couplings)}
+
+    def call(self, z: tf.Tensor) -> tf.Tensor:
+        return self.log_prob(z)
 
     def log_prob(self, z: tf.Tensor) -> tf.Tensor:
         """Over the last axis."""

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from continual_tf.context import INFERENCE, Context, Noise
+from continual_tf.nn.models import forward
 from vcae_tf import losses
-from vcae_tf.networks import Decoder, Encoder
 from vcae_tf.priors import Prior
 
 SAMPLES_AT_ONCE = 10  # Importance samples of each image that are decoded together.
@@ -16,17 +16,21 @@ SAMPLES_AT_ONCE = 10  # Importance samples of each image that are decoded togeth
 
 @dataclass(frozen=True)
 class Vae:
-    encoder: Encoder
-    head: Decoder
+    encoder: keras.Model
+    head: keras.Model
     prior: Prior
-    shared: Decoder
+    shared: keras.Model
     logistic: bool
 
-    def own_weights(self, task: int) -> dict[str, keras.Variable]:
-        return self.encoder.named(f"encoder{task}") | self.head.named(f"head{task}") | self.prior.named(f"prior{task}")
+    def own(self, task: int) -> dict[str, keras.Model]:
+        return {f"encoder{task}": self.encoder, f"head{task}": self.head, f"prior{task}": self.prior}
+
+    def posterior(self, x: tf.Tensor, context: Context = INFERENCE) -> tfd.Normal:
+        mean, log_stddev = tf.split(forward(self.encoder, x, context.fork("encoder")), 2, axis=1)
+        return tfd.Normal(mean, tf.exp(log_stddev))
 
     def outputs(self, z: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
-        return self.shared(self.head(z, context=context.fork("head")), context=context.fork("shared"))
+        return forward(self.shared, forward(self.head, z, context.fork("head")), context.fork("shared"))
 
     def decode(self, z: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
         """The mean image."""
@@ -58,7 +62,7 @@ class Vae:
 
         Each draw takes a pass with new weights, unless they go `together` in one.
         """
-        posterior = self.encoder.posterior(x, context)
+        posterior = self.posterior(x, context)
         shape = posterior.loc.shape
         z = posterior.loc + posterior.scale * tf.stack([context.noise.normal(f"z{k}", shape) for k in range(draws)])
         if together or weighted:
@@ -78,12 +82,18 @@ class Vae:
         """Images from samples of N(0, I)."""
         return self.decode(self.prior.from_normal(normal), context)
 
+    def log_marginal_at_mean(self, x: tf.Tensor) -> tf.Tensor:
+        """log p(x) from the one importance sample at the posterior's mean: a single pass, with no noise."""
+        posterior = self.posterior(x)
+        z = posterior.loc[None]
+        return (self.log_likelihood(x, z) + losses.log_prior_ratio(self.prior, posterior, z))[0]
+
     def log_marginal(self, x: tf.Tensor, noise: Noise, samples: int, per_image: bool = True) -> tf.Tensor:
         """log p(x) by importance sampling with mean weights, in memory that does not depend on `samples`.
 
         Without `per_image` all images share their draws, so that none depends on its place in the batch.
         """
-        posterior = self.encoder.posterior(x)
+        posterior = self.posterior(x)
         at_once = max(count for count in range(1, SAMPLES_AT_ONCE + 1) if samples % count == 0)
         shape = [at_once, tf.shape(x)[0] if per_image else 1, posterior.loc.shape[-1]]
 

@@ -1,6 +1,5 @@
 """The command line of both programs."""
 
-import dataclasses
 import io
 import signal
 import sys
@@ -8,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from continual_tf.commands import flag_parsing
 from continual_tf.errors import Interrupted, UserError, suggestion
 from continual_tf.program import Program
-from continual_tf.settings import experiments, flag_parsing
-from continual_tf.settings.config import check_choice
+from continual_tf.settings import experiments
+from continual_tf.startup import load_tensorflow
 
 # What each command takes besides --workdir; `train` takes every setting too.
 _COMMANDS: Mapping[str, Sequence[str]] = {
     "train": ("seeds", "baselines", "dry_run"),
-    "eval": (),
+    "predict": ("images", "output"),
+    "eval": ("images", "class_level", "label_column"),
     "export": ("output",),
     "sample": ("output", "images", "task", "count", "seed"),
     "report": ("output",),
@@ -56,79 +57,74 @@ def _run(program: Program, arguments: Sequence[str]) -> None:
         raise UserError(f"'{command}' is not one of {', '.join(_COMMANDS)}.{suggestion(command, _COMMANDS) or commas}")
     if folders and command != "report":
         raise UserError(f"Unexpected argument '{folders[0]}'. Flags are written as in --workdir=DIR.{commas}")
-    settings = [f.name for f in dataclasses.fields(program.config) if command == "train" or f.metadata["may_change"]]
+    fields = program.fields()
+    settings = [name for name, field in fields.items() if command == "train" or field.metadata["changes"] == "freely"]
     for name in given.keys() - {*_COMMANDS[command], *settings}:
         raise UserError(f"--{name} does not apply to `{command}`.")
     if command == "train":
-        _train(program, with_experiment(program, given))
+        _train(program, given)
         return
     workdir = given.pop("workdir", "")
     if not workdir and not folders:
         raise UserError(f"`{command}` needs --workdir=DIR.")
-
-    from continual_tf.commands.run import Run
-    from continual_tf.reporting import groups, report, tables
-
+    if command == "predict" and not given.get("images"):
+        raise UserError("`predict` needs --images=PATH: a file, a folder or an archive.")
     if command == "report":
+        from continual_tf.reporting import report
+
         listed = [workdir] if Path(workdir).is_dir() else workdir.split(",")
-        written = report.write(program, [Path(path) for path in [*listed, *folders] if path], given.get("output"))
+        _print_written(report.write(program, [Path(path) for path in [*listed, *folders] if path], given.get("output")))
     else:
-        options = {name: given.pop(name) for name in _COMMANDS[command] if name in given}
-        run = Run(program, workdir, **given)
-        if command == "eval":
-            run.evaluate()
-            print(tables.as_text(tables.collect(groups.group(program, [run.folder]))))
-            written = [run.folder.results, run.folder.report]
-        elif command == "rewind":
-            print(f"The run is back at the end of {run.rewind()}.")
-            written = [run.folder.config]
+        _use(program, command, workdir, given)
+
+
+def _use(program: Program, command: str, workdir: str, given: dict[str, Any]) -> None:
+    from continual_tf.commands import predicting
+    from continual_tf.commands.run import Run
+    from continual_tf.reporting import groups, tables
+
+    options = {name: given.pop(name) for name in ("output", "images", "task", "count", "seed") if name in given}
+    run = Run(program, workdir, **given)
+    if command == "predict":
+        rows = run.predict(**options)
+        if options.get("output"):
+            _print_written([options["output"]])
         else:
-            written = [run.export(**options)] if command == "export" else run.sample(**options)
-    _print_written(written)
-
-
-def with_experiment(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` over its experiment's flags. With neither an experiment nor a sequence, that is the demo."""
-    name = given.get("experiment") or ("" if "seq" in given else "demo")
-    if not name:
-        return dict(given)
-    _, preset = flag_parsing.parse(program, experiments.read_flagfile(experiments.find(program.name, name).path))
-    if "method" in given:
-        preset.pop("baselines", None)
-    return {**preset, **given, "experiment": name}
+            print(predicting.as_csv(rows), end="")
+        if not any(row.name for row in rows):
+            raise UserError(f"No image of {options['images']} could be read.")
+    elif command == "eval" and options:
+        print(predicting.describe(run.evaluate(**options)))
+    elif command == "eval":
+        run.evaluate()
+        print(tables.as_text(tables.collect(groups.group(program, [run.folder]))))
+        _print_written([run.folder.results, run.folder.report])
+    elif command == "rewind":
+        print(f"The run is back at the end of {run.rewind()}.")
+        _print_written([run.folder.config])
+    else:
+        _print_written([run.export(**options)] if command == "export" else run.sample(**options))
 
 
 def _train(program: Program, given: dict[str, Any]) -> None:
-    seeds, baselines, is_dry = (given.pop("seeds", []), given.pop("baselines", []), given.pop("dry_run", False))
-    if not all(seed.isdecimal() for seed in seeds) or len(set(map(int, seeds))) < len(seeds):
-        raise UserError(f"--seeds takes different whole numbers, such as 0,1,2; not {','.join(seeds)}.")
-    if seeds and "seed" in given:
-        raise UserError("Give --seed or --seeds, not both.")
-    main_config = program.resolve(given)
-    for method in baselines:
-        check_choice("baselines", method, list(program.methods))
+    from continual_tf.commands import planning
 
-    from continual_tf.commands import dry_run, training
-    from continual_tf.reporting import groups, report, tables
-
-    root = Path(training.workdir_of(program, main_config, several_seeds=bool(seeds))).expanduser()
-    configs = []
-    for method in dict.fromkeys([main_config.method, *baselines]):
-        is_main = method == main_config.method
-        place = root if is_main else root / "baselines" / method
-        # Flags meant for the main method must not turn a baseline into something else.
-        settings = {**given, **({} if is_main else program.methods[method].settings), "method": method}
-        for seed in seeds or [main_config.seed]:
-            workdir = place / f"seed_{seed}" if seeds else place
-            configs.append(training.settle(program, {**settings, "seed": int(seed), "workdir": workdir}))
+    is_dry = given.pop("dry_run", False)
+    plan = planning.plan(program, given)
     if is_dry:
-        for config in configs[:: len(seeds) or 1]:
-            print(dry_run.describe(program, config))
+        load_tensorflow()
+        from continual_tf.commands import dry_run
+
+        for run in [run for run in plan.runs if run.config.seed == plan.runs[0].config.seed]:
+            print(dry_run.describe(program, plan, run))
         return
-    folders = training.train_all(program, configs)
+
+    from continual_tf.commands import training
+    from continual_tf.reporting import groups, tables
+
+    written = training.train_all(program, plan)
     if training.is_chief():
-        written = folders[0].contents() if len(folders) == 1 else report.write(program, [f.path for f in folders], root)
-        print(f"\n{tables.as_text(tables.collect(groups.group(program, folders)))}")
+        print(f"\n{tables.as_text(tables.collect(groups.group(program, [run.folder for run in plan.runs])))}")
         _print_written(written)
 
 

@@ -3,9 +3,12 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from continual_tf.commands.planning import Plan, Planned, check_changes
 from continual_tf.data.sequence import Tasks, load_tasks
 from continual_tf.errors import UserError, note
 from continual_tf.program import Program
@@ -15,7 +18,8 @@ from continual_tf.startup import load_tensorflow
 from continual_tf.store import checkpoints
 from continual_tf.store.checkpoints import Checkpoint, Progress
 from continual_tf.store.results import Results
-from continual_tf.store.run_folder import RunFolder, default_workdir
+from continual_tf.store.run_folder import RunFolder, Stored, versions
+from continual_tf.store.upgrade import upgrade
 
 if TYPE_CHECKING:
     from continual_tf.learner import Learner
@@ -34,47 +38,31 @@ def is_chief() -> bool:
         raise UserError(f"TF_CONFIG must be JSON with a cluster and a task ({error!r}).") from None
 
 
-def workdir_of(program: Program, config: RunConfig, several_seeds: bool = False) -> str:
-    plain = program.resolve({name: getattr(config, name) for name in ("seq", "recipe", "method", "seed")})
-    return config.workdir or default_workdir(program.name, config, plain, several_seeds)
+def train_all(program: Program, plan: Plan) -> list[Path]:
+    """Trains each run in turn, and gives the files that sum them up."""
+    folders = [run.folder for run in plan.runs]
+    has_summary = [folder.path for folder in folders] != [plan.root]
+    for place in {run.folder.path for run in plan.runs if not run.stored} | ({plan.root} if has_summary else set()):
+        report.check_free(place)
+    for run in plan.runs:
+        with tensorflow_failures(run.config):
+            _train(program, plan, run)
+    if has_summary and is_chief():
+        return report.write(program, [folder.path for folder in folders], plan.root, below=False, is_by_product=True)
+    return folders[0].contents()
 
 
-def settle(program: Program, settings: Mapping[str, Any]) -> RunConfig:
-    """Resolves `settings`. A run that began before its recipe was retuned keeps the values that it began with."""
-    config = program.resolve(settings)
-    folder = RunFolder(workdir_of(program, config))
-    if folder.config.is_file() and (stored := folder.read(program.name)).changes(config):
-        for earlier in program.earlier_recipes.get(config.recipe, ()):
-            former = program.resolve({**settings, "workdir": folder.path}, earlier)
-            if not stored.changes(former):
-                note(f"{folder.path} keeps an earlier release's '{config.recipe}'. For today's, use another --workdir.")
-                return former
-    return config
-
-
-def train_all(program: Program, configs: Sequence[RunConfig]) -> list[RunFolder]:
-    """Trains each in turn, after checking that none conflicts with what its folder holds."""
-    folders = [RunFolder(workdir_of(program, config)) for config in configs]
-    for folder, config in zip(folders, configs, strict=True):
-        folder.continued_by(program.name, config)
-    for folder, config in zip(folders, configs, strict=True):
-        with tensorflow_failures():
-            _train(program, config, folder)
-    return folders
-
-
-def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
-    chief = is_chief()
+def _train(program: Program, plan: Plan, run: Planned) -> None:
+    chief, folder = is_chief(), run.folder
     with contextlib.ExitStack() as stack:
-        existed = folder.config.exists()
-        if chief and existed:
+        if chief and run.stored:
             stack.enter_context(folder.lock())
-        if config.has_workers:  # They must connect before TensorFlow does anything else, such as reading TFDS.
-            make_runtime(config)
-        checkpoint, tasks = open_run(program, config, folder)
+        if run.config.has_workers:  # They must connect before TensorFlow does anything else, such as reading TFDS.
+            make_runtime(run.config)
+        config, checkpoint, tasks = open_run(program, plan, run)
         learner = program.learner(config, tasks.layout)
 
-        from continual_tf.loop import Loop, training_data
+        from continual_tf.loop import Loop, Observer, training_data
         from continual_tf.store.recorder import Recorder
 
         runtime = make_runtime(config)
@@ -83,26 +71,30 @@ def _train(program: Program, config: RunConfig, folder: RunFolder) -> None:
         if unfinished:
             training_data(learner, tasks, len(tasks.layout.tasks) - 1)
             learner.check()
-        if chief and not existed:
-            stack.enter_context(folder.lock())
-            if folder.config.exists():
-                raise UserError(f"{folder.path} is in use by another process.")
         if checkpoint:
             with runtime.scope():
                 restore(learner, checkpoint)
             checkpoint.values.clear()
             with contextlib.suppress(UserError):
                 progress.results.fill_from(folder.read_results())
+        if chief and not run.stored:
+            stack.enter_context(folder.lock())
         if chief:
+            if folder.stored_run(program.name) != run.stored:
+                raise UserError(f"{folder.path} is in use by another process.")
+            if run.stored:
+                upgrade(folder)
             print(f"Run folder: {folder.path}\n{tasks.describe()}\nOn {runtime.describe()}", flush=True)
             if checkpoint:
                 print(f"Continuing from step {progress.step}." if unfinished else "Already finished.", flush=True)
         if unfinished:
-            recorder = None
+            observer = Observer()
             if chief:
-                folder.write(program.name, config, tasks.layout, runtime.describe())
-                recorder = stack.enter_context(contextlib.closing(Recorder(folder, learner, tasks, progress)))
-            Loop(learner, tasks, runtime, progress, recorder).run()
+                changes = run.stored.changes if run.stored else []
+                changes = changes + [{"from_task": progress.finished, "before": run.changed}] * bool(run.changed)
+                folder.store(Stored(program.name, config.stored(), tasks.layout, versions(runtime.describe()), changes))
+                observer = stack.enter_context(contextlib.closing(Recorder(folder, learner, tasks, progress)))
+            Loop(learner, tasks, runtime, observer, progress).run()
         if chief:
             _finish(program, learner, tasks, runtime, progress, folder)
         runtime.barrier()
@@ -115,13 +107,21 @@ def make_runtime(config: RunConfig) -> "Runtime":
     return Runtime(config)
 
 
-def open_run(program: Program, config: RunConfig, folder: RunFolder) -> tuple[Checkpoint | None, Tasks]:
-    """The folder's newest checkpoint, if any, and the data that is left to learn or to score."""
-    stored = folder.continued_by(program.name, config)
-    checkpoint = checkpoints.load(folder.checkpoints)
-    if checkpoint is None and folder.results.exists():
-        raise UserError(f"{folder.path} has results but no checkpoints, so it cannot be continued.")
-    return checkpoint, load_tasks(config, stored, checkpoint.progress.finished if checkpoint else 0)
+def open_run(program: Program, plan: Plan, run: Planned) -> tuple[RunConfig, Checkpoint | None, Tasks]:
+    """The settings as fitted to the data, the newest checkpoint if any, and the data that is left to learn or score."""
+    checkpoint = checkpoints.load(run.folder.checkpoints)
+    if checkpoint is None and run.folder.results.exists():
+        raise UserError(f"{run.folder.path} has results but no checkpoints, so it cannot be continued.")
+    progress = checkpoint.progress if checkpoint else Progress(Results(""))
+    check_changes(run, progress.finished, bool(progress.task_step))
+    tasks = load_tasks(run.config, run.stored.layout if run.stored else None, progress.finished)
+    for message in tasks.outgrown:
+        if progress.finished == len(tasks.layout.tasks):
+            raise UserError(message)
+        note(message)
+    if run is plan.runs[0]:
+        plan.check_effect(program, tasks.layout)
+    return program.config_of(vars(run.config) | run.config.fitted(tasks.layout)), checkpoint, tasks
 
 
 def _finish(
@@ -133,15 +133,15 @@ def _finish(
 
     if not folder.results.exists() or _finished_in_results(folder) != progress.finished:
         folder.write_results(progress.results)
-    if saved_model.exported_step(folder.saved_model) != progress.step:
+    if not saved_model.is_current(learner, folder.saved_model):
         if runtime.strategy:  # Mirrored variables are copied to plain ones.
-            values = learner.values()
+            checkpoint = Checkpoint(replace(progress, blueprints=learner.blueprints), learner.values())
             learner = program.learner(learner.config, learner.layout)
-            restore(learner, Checkpoint(progress, values))
+            restore(learner, checkpoint)
         for name, pixels in pictures.latent_pictures(learner, pictures.examples(learner, tasks.test, 64)).items():
             pictures.save(folder.figures / f"{name}.png", pixels)
-        saved_model.write(learner, folder.saved_model, progress.step)
-    report.write(program, [folder.path], below=False)
+        saved_model.write(learner, folder.saved_model, progress.step, is_ours=True)
+    report.write(program, [folder.path], below=False, is_by_product=True)
 
 
 def _finished_in_results(folder: RunFolder) -> int | None:
@@ -153,17 +153,11 @@ def _finished_in_results(folder: RunFolder) -> int | None:
 
 
 def restore(learner: "Learner", checkpoint: Checkpoint) -> None:
-    from continual_tf.learner import load_variables
-
-    learner.grow(checkpoint.progress.newest_task)
-    variables = learner.variables()
-    for name in variables.keys() ^ checkpoint.values.keys():
-        raise UserError(f"The checkpoint does not fit the settings in config.json: they differ in {name}.")
-    load_variables(variables, checkpoint.values)
+    learner.restore(checkpoint.progress.newest_task, checkpoint.values, checkpoint.progress.blueprints)
 
 
 @contextlib.contextmanager
-def tensorflow_failures() -> Iterator[None]:
+def tensorflow_failures(config: RunConfig) -> Iterator[None]:
     """Words the failures of the machine, as opposed to those of this code."""
     try:
         yield
@@ -171,10 +165,17 @@ def tensorflow_failures() -> Iterator[None]:
         raise
     except Exception as error:
         errors = load_tensorflow().errors
-        lost_worker = (errors.UnavailableError, errors.AbortedError, errors.CancelledError)
-        if isinstance(error, lost_worker):
-            raise UserError("Another worker has stopped. Repeat the command on all workers to continue.") from error
+        if not isinstance(error, errors.OpError):
+            raise
+        lines = [line.strip() for line in error.message.splitlines() if line.strip()] or [type(error).__name__]
+        if tool := next((line for line in lines if any(w in line for w in ("ptxas", "libdevice", "nvlink"))), ""):
+            raise UserError(
+                f"XLA cannot compile for the GPU. Install the `gpu` extra, or add --noxla. {tool}"
+            ) from error
+        if isinstance(error, errors.UnavailableError | errors.AbortedError | errors.CancelledError):
+            if config.has_workers:
+                raise UserError("Another worker has stopped. Repeat the command on all workers to continue.") from error
+            raise UserError(f"TensorFlow could not go on; what was saved is intact. {lines[-1]}") from error
         if isinstance(error, errors.ResourceExhaustedError | errors.PermissionDeniedError):
-            reason = error.message.strip().splitlines()[0]
-            raise UserError(f"Out of disk space, memory or rights; what was saved is intact. {reason}") from error
+            raise UserError(f"Out of disk space, memory or rights; what was saved is intact. {lines[0]}") from error
         raise

@@ -1,6 +1,6 @@
 """Shuffled batches as a pure function of the step, so that a resumed run sees the same ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -36,3 +36,18 @@ class Batches:
             mine = owners == owner
             images[mine] = self._parts[owner].images(chosen[mine] - self._starts[owner])
         return {"images": images, "labels": self._labels[chosen], "tasks": self._tasks[chosen]}
+
+
+def one_pass(split: Split, size: int) -> Callable[[int], Batch]:
+    """Every image once, in order. The last batch is filled with black images of the label -1."""
+
+    def batch(step: int) -> Batch:
+        part = slice(step * size, (step + 1) * size)
+        images, labels = split.images(part), split.labels[part].astype(np.int32)
+        missing = (0, size - len(labels))
+        return {
+            "images": np.pad(images, [missing, *[(0, 0)] * 3]),
+            "labels": np.pad(labels, missing, constant_values=-1),
+        }
+
+    return batch

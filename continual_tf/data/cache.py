@@ -1,50 +1,31 @@
-"""Decodes a source once into a file of uint8 pixels, and again only when the source changes."""
+"""Decodes a source once into a file of uint8 pixels, and again only when the source changes.
 
-import functools
+An entry holds small copies of the user's images, so only its owner may read it, and it goes when its source does.
+"""
+
+import contextlib
 import hashlib
-import itertools
 import json
 import os
-import zlib
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 import filelock
 import numpy as np
-from tqdm import tqdm
 
-from continual_tf.atomic import replacing, write_json
-from continual_tf.data.decode import Unreadable, decode
-from continual_tf.data.limits import unreadable_allowed
-from continual_tf.data.reader import Record
+from continual_tf.atomic import replacing
+from continual_tf.data.contents import Contents, decode_all
+from continual_tf.data.decode import Decoder
+from continual_tf.data.scales import Scales
 from continual_tf.data.sources import Source
 from continual_tf.data.split import CachedPixels
-from continual_tf.data.structure import Structure, structure_of
-from continual_tf.errors import UserError, note
-from continual_tf.threads import in_threads
+from continual_tf.errors import UserError
 
-_VERSION = 1  # Raise it when decoding or the entry's format changes.
-_INDEX = np.dtype([("row", "i8"), ("split", "i1"), ("label", "i4"), ("file", "i8"), ("checksum", "u4")])
-_CHUNK_IMAGES, _CHUNK_BYTES = 256, 2**25
-
-
-@dataclass(frozen=True)
-class Entry:
-    """What is known of a decoded source besides its pixels."""
-
-    stamp: str
-    shape: list[int]
-    skipped: list[str]
-    classes: list[str]
-    only_folder: str
-
-
-@dataclass(frozen=True)
-class Decoded:
-    pixels: CachedPixels
-    structure: Structure
-    checksums: np.ndarray  # Of each row's pixels.
+_VERSION = 2  # Raise it when an entry's format changes.
+_ARRAYS = ("rows", "folder_of", "checksums")
 
 
 def cache_folder(cache_dir: str) -> Path:
@@ -52,109 +33,95 @@ def cache_folder(cache_dir: str) -> Path:
     return Path(cache_dir or default).expanduser()
 
 
-def load(source: Source, size: int, folder: Path) -> Decoded:
-    key = repr((_VERSION, source.location, source.reader, size, source.crop))
-    entry_folder = folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
-    entry_folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(entry_folder / "lock"):
+def uncached(
+    source: Source, decoder: Decoder, choose_scales: Callable[[Scales], Scales]
+) -> tuple[CachedPixels, Contents]:
+    """The pixels lie in a file without a name, which is gone when they are."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    contents = decode_all(source, decoder, choose_scales, file)
+    return CachedPixels(file, (len(contents), decoder.size, decoder.size, contents.channels)), contents
+
+
+def load(
+    source: Source, decoder: Decoder, choose_scales: Callable[[Scales], Scales], folder: Path
+) -> tuple[CachedPixels, Contents]:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    variant = (_VERSION, source.reader, decoder.size, decoder.crop, decoder.version)
+    entry = folder / f"{_digest(source.location)}-{_digest(repr(variant))}"
+    entry.mkdir(0o700, exist_ok=True)
+    with filelock.FileLock(entry / "lock", mode=0o600):
         stamp = source.reader.stamp()
-        try:
-            entry, decoded = _open(entry_folder, stamp)
-        except (OSError, ValueError, EOFError):  # Absent, stale or cut short.
-            _fill(entry_folder, source, size, stamp)
-            entry, decoded = _open(entry_folder, stamp)
-    if entry.skipped:
-        note(f"{source.name}: skipped {len(entry.skipped)} unreadable file(s): {_listed(entry.skipped)}")
-    return decoded
+        with contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):  # Absent or cut short.
+            if _origin(entry) == [source.location, stamp]:
+                pixels, contents, spans = _open(entry, decoder.size)
+                if choose_scales(spans) == contents.scales:
+                    return pixels, contents
+        if source.is_own:  # Its entries of other sizes may hold images that have been deleted since.
+            for other in folder.glob(f"{_digest(source.location)}-*"):
+                if other != entry and _origin(other)[1:] != [stamp]:
+                    shutil.rmtree(other, ignore_errors=True)
+        _fill(entry, source, decoder, choose_scales, stamp)
+        return _open(entry, decoder.size)[:2]
 
 
-def _open(folder: Path, stamp: str) -> tuple[Entry, Decoded]:
-    entry = Entry(**json.loads((folder / "entry.json").read_bytes()))
-    if entry.stamp != stamp or (folder / "pixels").stat().st_size != np.prod(entry.shape):
-        raise ValueError("stale")
-    index = np.load(folder / "index.npy")
-    structure = Structure(index["row"], index["split"], index["label"], index["file"], entry.classes, entry.only_folder)
-    return entry, Decoded(CachedPixels(folder / "pixels", tuple(entry.shape)), structure, index["checksum"])
+def forget_gone(folder: Path) -> None:
+    """Removes the entries of every folder and file that no longer exists."""
+    for entry in folder.glob(f"{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}"):
+        if (origin := _origin(entry)) and os.path.isabs(origin[0]) and not os.path.exists(origin[0]):
+            shutil.rmtree(entry, ignore_errors=True)
 
 
-def _fill(folder: Path, source: Source, size: int, stamp: str) -> None:
-    import joblib
-
-    (folder / "entry.json").unlink(missing_ok=True)
-    names: list[tuple[str, ...]] = []
-    skipped: list[str] = []
-    checksums: list[int] = []
-    channels = 1
-    decode_chunk = functools.partial(_decode_chunk, size=size, crop=source.crop)
-    decoded = in_threads(decode_chunk, _chunks(source.reader.records()), joblib.cpu_count())
-    bar = tqdm(desc=f"Decoding {source.name}", unit=" images", delay=2, leave=False, disable=None)
-    with replacing(folder / "pixels") as partial, bar:
-        with partial.open("wb") as file:
-            for good, bad, images, colour in decoded:
-                names += good
-                skipped += bad
-                checksums += map(zlib.crc32, images)
-                channels = 3 if colour else channels
-                file.write(images.data)
-                bar.update(len(images))
-        _check_readable(source, len(names), skipped)
-        structure = structure_of(names, source)
-        if channels == 1:
-            _keep_first_channel(partial)
-    columns = [structure.rows, structure.splits, structure.labels, structure.files, np.array(checksums, np.uint32)]
-    np.save(folder / "index.npy", np.rec.fromarrays(columns, _INDEX))
-    entry = Entry(stamp, [len(names), size, size, channels], skipped, structure.classes, structure.only_folder)
-    write_json(folder / "entry.json", asdict(entry))
+def _digest(key: str) -> str:
+    return hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
 
 
-def _chunks(records: Iterator[Record]) -> Iterator[list[Record]]:
-    while True:
-        chunk, held = [], 0
-        for record in itertools.islice(records, _CHUNK_IMAGES):
-            chunk.append(record)
-            held += len(record[1]) if isinstance(record[1], bytes) else 0
-            if held > _CHUNK_BYTES:
-                break
-        if not chunk:
-            return
-        yield chunk
+def _origin(entry: Path) -> list[str]:
+    """The source's location and stamp, or nothing."""
+    try:
+        return list(json.loads((entry / "source.json").read_bytes()))
+    except (OSError, ValueError):
+        return []
 
 
-def _decode_chunk(
-    chunk: list[Record], size: int, crop: float
-) -> tuple[list[tuple[str, ...]], list[str], np.ndarray, bool]:
-    """The readable records' names, the others', the pixels, and whether any has colour."""
-    good: list[tuple[str, ...]] = []
-    bad = []
-    images = np.empty((len(chunk), size, size, 3), np.uint8)
-    for parts, data in chunk:
-        try:
-            images[len(good)] = decode("/".join(parts), data, size, crop)
-            good.append(parts)
-        except Unreadable:
-            bad.append("/".join(parts))
-    images = images[: len(good)]
-    # Lossy formats leave the channels of a grey picture up to 2 apart.
-    colour = any(np.abs(images[..., c].astype(np.int16) - images[..., 0]).max(initial=0) > 2 for c in (1, 2))
-    return good, bad, images, colour
+def _open(entry: Path, size: int) -> tuple[CachedPixels, Contents, Scales]:
+    with np.load(entry / "contents.npz") as stored:
+        about = json.loads(stored["about"].tobytes())
+        about["folders"] = list(map(tuple, about["folders"]))
+        about["tables"] = {tuple(parts): stored[f"table{i}"].tobytes() for i, parts in enumerate(about["tables"])}
+        spans = about.pop("spans")
+        contents = Contents(**about, **{name: stored[name] for name in _ARRAYS})
+    shape = (len(contents), size, size, contents.channels)
+    if (entry / "pixels").stat().st_size != np.prod(shape):
+        raise ValueError("cut short")
+    return CachedPixels((entry / "pixels").open("rb"), shape), contents, spans
 
 
-def _keep_first_channel(path: Path) -> None:
-    with path.open("rb") as colour, path.open("r+b") as grey:
-        while block := colour.read(3 << 22):
-            grey.write(block[::3])
-        grey.truncate()
+def _fill(entry: Path, source: Source, decoder: Decoder, choose_scales: Callable[[Scales], Scales], stamp: str) -> None:
+    def private(path: str, flags: int) -> int:
+        return os.open(path, flags, 0o600)
 
+    for name in ("contents.npz", "pixels"):
+        (entry / name).unlink(missing_ok=True)
+    with open(entry / "source.json", "w", opener=private) as origin:
+        json.dump([source.location, stamp], origin)
+    spans: dict[str, object] = {}
 
-def _check_readable(source: Source, readable: int, skipped: list[str]) -> None:
-    if len(skipped) > min(unreadable_allowed(readable + len(skipped)), readable):
-        raise UserError(
-            f"{source.location}: {len(skipped)} of {readable + len(skipped)} image files are unreadable, "
-            f"too many to skip: {_listed(skipped)}. JPEG, PNG, WebP, BMP, TIFF, GIF and PPM can be read."
-        )
-    if not readable:
-        raise UserError(f"{source.location} holds no images (JPEG, PNG, WebP, BMP, TIFF, GIF or PPM).")
+    def noting(found: Scales) -> Scales:
+        spans.update(found)
+        return choose_scales(found)
 
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    try:
+        with replacing(entry / "pixels") as partial, open(partial, "w+b", opener=private) as file:
+            contents = decode_all(source, decoder, noting, file)
+            contents.check_readable(source)
+    except UserError:
+        shutil.rmtree(entry, ignore_errors=True)
+        raise
+    about = {name: value for name, value in vars(contents).items() if name not in _ARRAYS}
+    about |= {"tables": list(contents.tables), "spans": spans}
+    blobs = {"about": json.dumps(about).encode()} | {
+        f"table{i}": each for i, each in enumerate(contents.tables.values())
+    }
+    arrays = {name: getattr(contents, name) for name in _ARRAYS}
+    with replacing(entry / "contents.npz") as partial, open(partial, "wb", opener=private) as file:
+        np.savez(file, **arrays, **{name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from continual_tf.data.structure import TEST, TRAIN
+from continual_tf.data.names import TEST, TRAIN
 from continual_tf.errors import UserError
 
 # An optional row number, as pandas writes it; the file; its partition.

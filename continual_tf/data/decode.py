@@ -1,73 +1,140 @@
 """One image, as it was saved, to square RGB pixels."""
 
+import contextlib
 import io
+import math
 import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from continual_tf.data import scales as scaling
 from continual_tf.data.limits import MAX_PIXELS
+from continual_tf.data.scales import BYTE, FULL_BYTE, TOP_BYTE, Scales
 from continual_tf.errors import UserError
 
-Encoded = bytes | Path | np.ndarray
+Encoded = bytes | str | Path | np.ndarray  # A file's content, its path, or its pixels.
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
-SUFFIXES = frozenset(
-    (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")
+FORMAT_NAMES = "JPEG, PNG, WebP, AVIF, HEIC, JPEG 2000, BMP, TIFF, GIF and PPM"
+FIRST_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")  # Those that version 1 reads.
+FIRST_SUFFIXES = frozenset(
+    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm"]
 )
-
-# Pillow warns above its limit and refuses above twice that; `open_image` checks ours.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Malformed EXIF tags.
+SUFFIXES = FIRST_SUFFIXES | {".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx", ".pbm", ".pnm"}
+LARGEST_BILINEAR = 128  # Larger sides are for pretrained networks, which were trained on bicubic pixels.
 
 
 class Unreadable(Exception):
     """The file is not an image that can be decoded."""
 
 
-def open_image(name: str, data: Encoded) -> Image.Image:
-    """Reads the header only."""
-    if isinstance(data, np.ndarray):
-        return Image.fromarray(data[..., 0] if data.shape[-1] == 1 else data)
-    too_large = f"{name} has more than the limit of {MAX_PIXELS:,} pixels. Shrink or remove it."
+class Picture(NamedTuple):
+    pixels: np.ndarray  # uint8 [size, size, 3]
+    spans: Scales  # Of the values as they were saved.
+    has_more_pages: bool = False
+
+
+@contextlib.contextmanager
+def pillow_prepared() -> Iterator[None]:
+    """Pillow's limit is the whole process's, so ours stands in for it only while we decode."""
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
     try:
-        image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=FORMATS)
-    except Image.DecompressionBombError:
-        raise UserError(too_large) from None
-    except (OSError, ValueError) as error:
-        raise Unreadable from error
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise UserError(too_large)
-    return image
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+            warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Malformed EXIF tags.
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = theirs
 
 
-def decode(name: str, data: Encoded, size: int, crop: float = 1.0) -> np.ndarray:
-    """The upright image's central square, `crop` of its shorter side wide, as [size, size, 3] uint8."""
-    if isinstance(data, np.ndarray) and data.shape[:2] == (size, size) and data.shape[2] in (1, 3):
-        return np.broadcast_to(data, (size, size, 3))
-    with open_image(name, data) as opened:
+def resampling(size: int) -> Image.Resampling:
+    return Image.Resampling.BILINEAR if size <= LARGEST_BILINEAR else Image.Resampling.BICUBIC
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Gives the upright image's central square, `crop` of its shorter side wide, at `size` pixels."""
+
+    size: int
+    crop: float = 1.0
+    version: int = 2  # A stored run knows its data by the pixels, so each version's must stay as they are.
+    scales: Scales = field(default_factory=dict)
+    transposed: bool = False
+
+    def open(self, name: str, data: Encoded) -> Image.Image:
+        """Reads the header only."""
+        formats = FIRST_FORMATS + ("AVIF", "HEIF", "JPEG2000") * (self.version > 1)
+        too_large = f"{name} has more than the limit of {MAX_PIXELS:,} pixels. Shrink or remove it."
         try:
-            # A JPEG far larger than the result decodes faster at a reduced scale.
-            opened.draft(None, (round(4 * size / crop),) * 2)
-            ImageOps.exif_transpose(opened, in_place=True)
-            image = _eight_bit(opened)
-        except (OSError, ValueError, SyntaxError, EOFError) as error:
+            image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=formats)  # type: ignore[arg-type]
+        except Image.DecompressionBombError:
+            raise UserError(too_large) from None
+        except (OSError, ValueError, EOFError, RuntimeError) as error:
             raise Unreadable from error
-        side = round(min(image.size) * crop)
+        if image.width * image.height > MAX_PIXELS:
+            image.close()
+            raise UserError(too_large)
+        return image
+
+    def __call__(self, name: str, data: Encoded) -> Picture:
+        if isinstance(data, np.ndarray):
+            pixels, spans = self._scaled(data, scaling.kind_of(data))
+            if pixels.shape[:2] == (self.size, self.size) and pixels.shape[2] in (1, 3):
+                return Picture(np.broadcast_to(pixels, (self.size, self.size, 3)), spans)
+            return Picture(
+                self._square(_opaque(Image.fromarray(pixels.squeeze(2) if data.shape[2] == 1 else pixels))), spans
+            )
+        with self.open(name, data) as opened:
+            try:
+                paged = opened.format not in ("JPEG", "MPO") and getattr(opened, "is_animated", False)
+                image, spans = self._eight_bit(opened)
+                return Picture(self._square(image), spans, paged)
+            except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+                raise Unreadable from error
+
+    def _eight_bit(self, image: Image.Image) -> tuple[Image.Image, Scales]:
+        """Upright, and grey or RGB."""
+        is_jpeg = image.format in ("JPEG", "MPO")
+        if is_jpeg:  # It decodes faster at a half, a quarter or an eighth of its size.
+            image.draft(None, (round((4 if self.version == 1 else 1) * self.size / self.crop),) * 2)
+        if image.mode == "F" and self.version == 1:
+            raise ValueError("version 1 reads no floats")
+        kind = TOP_BYTE if not is_jpeg and any(";16" in str(tile.args) for tile in getattr(image, "tile", ())) else BYTE
+        if not is_jpeg or image.info.keys() & {"exif", "xmp"}:
+            ImageOps.exif_transpose(image, in_place=True)
+        if is_jpeg:
+            return _opaque(image), {BYTE: FULL_BYTE}
+        is_deep = image.mode.startswith(("I", "F"))
+        pixels = np.asarray(image if is_deep else _opaque(image))
+        pixels, spans = self._scaled(pixels, scaling.kind_of(pixels) if is_deep else kind)
+        return Image.fromarray(pixels), spans
+
+    def _scaled(self, pixels: np.ndarray, kind: str) -> tuple[np.ndarray, Scales]:
+        span = [float(pixels.min()), float(pixels.max())]
+        if not math.isfinite(sum(span)):
+            raise Unreadable
+        return scaling.to_bytes(pixels, self.scales.get(kind, FULL_BYTE)), {kind: span}
+
+    def _square(self, image: Image.Image) -> np.ndarray:
+        if self.transposed:
+            image = image.transpose(Image.Transpose.TRANSPOSE)
+        side = round(min(image.size) * self.crop)
         left, top = (image.width - side) // 2, (image.height - side) // 2
-        square = image.crop((left, top, left + side, top + side))
-        return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR).convert("RGB"))
+        image = image.crop((left, top, left + side, top + side))
+        if side != self.size:
+            image = image.resize((self.size, self.size), resampling(self.size))
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _opaque(image: Image.Image) -> Image.Image:
     """Grey or RGB, with transparent parts on white."""
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no agreed range")
-    if image.mode.startswith("I"):
-        return Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from continual_tf.data.reader import Record, array_records
+from continual_tf.data.reader import Extras, Record, array_records
 
 # Each letter is a list of polylines in the square [-1, 1]², y downwards.
 _STROKES: dict[str, list[list[tuple[float, float]]]] = {
@@ -51,7 +51,7 @@ class Glyphs:
     def stamp(self) -> str:
         return repr((_STROKES, FACTORS))
 
-    def records(self) -> Iterator[Record]:
+    def records(self, extras: Extras) -> Iterator[Record]:
         for split, count, seed in (("train", 5000, 1), ("test", 1000, 2)):
             images, labels, _ = glyphs(count, seed)
             yield from array_records(split, images, labels.tolist())
@@ -64,7 +64,7 @@ class Digits:
     def stamp(self) -> str:
         return "digits"
 
-    def records(self) -> Iterator[Record]:
+    def records(self, extras: Extras) -> Iterator[Record]:
         from sklearn.datasets import load_digits
 
         digits = load_digits()

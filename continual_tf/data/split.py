@@ -1,46 +1,49 @@
 """A set of images with their labels, read from the cache as needed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Self
+from typing import IO, Self, TypeAlias
 
 import numpy as np
 
 UNLABELLED = -1
+GREY_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class CachedPixels:
-    """Rows of a cache file. Each read maps the file anew, so memory does not grow with the file."""
+    """Rows of a file of pixels. Each read maps the file anew, so memory does not grow with the file."""
 
-    def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
-        self.shape = shape
+    def __init__(self, file: IO[bytes], shape: tuple[int, ...]) -> None:
         # Held open, so that another run may replace the entry while this one trains.
-        self._file = path.open("rb")
+        self._file, self.shape = file, shape
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(np.memmap(self._file, np.uint8, "r", shape=self.shape))[rows]
 
     def __del__(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
+        self._file.close()
 
 
-class BrighterHalf:
-    """Pixels that a network with the range [-1, 1] sees in [0, 1]."""
+@dataclass(frozen=True)
+class Changed:
+    """Pixels that `change` alters as they are read, so that the cache needs no second copy."""
 
-    def __init__(self, pixels: CachedPixels) -> None:
-        self.shape, self._pixels = pixels.shape, pixels
+    pixels: "Pixels"
+    change: Callable[[np.ndarray], np.ndarray]
+    shape: tuple[int, ...]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self._pixels[rows] // 2 + 128
+        return self.change(self.pixels[rows])
+
+
+Pixels: TypeAlias = np.ndarray | CachedPixels | Changed
 
 
 @dataclass(frozen=True)
 class Split:
     """Image i is `pixels[rows[i]]`, has class `labels[i]` and belongs to task `tasks[i]`."""
 
-    pixels: np.ndarray | CachedPixels | BrighterHalf
+    pixels: Pixels
     rows: np.ndarray
     labels: np.ndarray
     tasks: np.ndarray
@@ -58,7 +61,7 @@ class Split:
     def images(self, index: np.ndarray | slice = slice(None)) -> np.ndarray:
         images = self.pixels[self.rows[index]]
         if images.shape[-1] > self.channels:
-            return np.rint(images @ np.array([[0.299], [0.587], [0.114]], np.float32)).astype(np.uint8)
+            return np.rint(images @ GREY_WEIGHTS[:, None]).astype(np.uint8)
         return images if images.shape[-1] == self.channels else images.repeat(self.channels, axis=-1)
 
     def subset(self, index: np.ndarray) -> Self:

@@ -1,103 +1,129 @@
-"""Reads splits and classes from the paths of a source's images."""
+"""The split and the class of each image of a source, from its folders and its tables."""
 
-import itertools
-import re
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from continual_tf.data import label_tables
+from continual_tf.data.contents import Contents
+from continual_tf.data.folders import Place, classes_at, doubt_about_level, places_of
+from continual_tf.data.layout import Reading
 from continual_tf.data.limits import MAX_CLASSES
+from continual_tf.data.names import TEST, TRAIN, VALIDATION, class_key, class_order, split_named
 from continual_tf.data.sources import Source
 from continual_tf.data.split import UNLABELLED
-from continual_tf.errors import UserError
+from continual_tf.errors import UserError, listed
 
-TRAIN, VALIDATION, TEST = range(3)
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
+UNUSED = -1
 
 
 @dataclass(frozen=True)
 class Structure:
-    """One entry for each image, in an order that does not depend on how the files were packed."""
+    """One entry for each image, in the order of `Contents`."""
 
-    rows: np.ndarray
     splits: np.ndarray
     labels: np.ndarray  # Into `classes`.
-    files: np.ndarray  # The number in a name such as 000001.jpg, or -1.
     classes: list[str]
-    only_folder: str  # The one folder that holds every image: a wrapper, or a single class.
+    only_folder: str = ""  # The one folder that holds every image: a wrapper, or a single class.
+    notes: list[str] = field(default_factory=list)
 
 
-def class_order(name: str) -> tuple[bool, int, str]:
-    """Numbers by value, then words."""
-    return (not name.isdecimal(), int(name) if name.isdecimal() else 0, name)
+def structure_of(contents: Contents, source: Source, reading: Reading, needs_classes: bool = True) -> Structure:
+    """Without `needs_classes`, a set whose classes are in doubt is read as having none."""
+    if source.ignore_folders:
+        return Structure(np.full(len(contents), TRAIN), np.full(len(contents), UNLABELLED), [])
+    if source.has_files:
+        places, only_folder = places_of(contents.folders, source.location)
+    else:  # The paths were made up as split/class.
+        places, only_folder = [Place((split_named(f[0]) or [TRAIN])[0], list(f[1:])) for f in contents.folders], ""
+    notes: list[str] = []
+    findings = label_tables.Findings()
+    if contents.tables and reading.label_column != "none":
+        by_folder = [places[folder].split for folder in contents.folder_of]
+        findings = label_tables.read(contents.tables, contents.paths(), by_folder, reading.label_column)
+        notes += findings.notes
+    splits = np.array([place.split or TRAIN for place in places], np.int8)[contents.folder_of]
+    for image, split in findings.splits.items():
+        if places[contents.folder_of[image]].split is None:
+            splits[image] = split
+    try:
+        names = _class_names(contents, places, findings, reading, notes)
+        labels, classes = _numbered(names, notes)
+        _set_aside_unlabelled(contents, splits, labels, len(classes), notes)
+    except ValueError as doubt:
+        if needs_classes:
+            raise UserError(f"{source.location}: {doubt}.") from None
+        labels, classes = np.full(len(contents), UNLABELLED, np.int32), []
+    check_class_count(source, classes)
+    if source.numbered:
+        classes = [str(label) for label in range(len(classes))]
+    return Structure(splits, labels, classes, "" if classes else only_folder, notes)
 
 
-def file_number(name: str) -> int:
-    stem = name.partition(".")[0]
-    return int(stem) if stem.isdecimal() and len(stem) < 18 else -1
-
-
-def structure_of(names: Sequence[tuple[str, ...]], source: Source) -> Structure:
-    rows = sorted(range(len(names)), key=lambda row: (_text(names[row][-1]), tuple(map(_text, names[row]))))
-    folders = sorted({parts[:-1] for parts in names})
-    levels = zip(*folders, strict=False)
-    wrappers = tuple(level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels))
-    places = dict.fromkeys(folders, (TRAIN, "")) if source.ignore_folders else _places(folders, wrappers, source)
-    classes = sorted({name for _, name in places.values() if name}, key=class_order)
-    if classes and (loose := next((parts for parts in names if not places[parts[:-1]][1]), None)):
-        raise UserError(
-            f"{source.location} has images in class folders, and others without a class, such as "
-            f"{_text('/'.join(loose))}. Put every image in a class folder, or none."
-        )
+def check_class_count(source: Source, classes: list[str]) -> None:
     if len(classes) > MAX_CLASSES:
         raise UserError(f"{source.location} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
-    labels = {name: label for label, name in enumerate(classes)} | {"": UNLABELLED}
-    placed = [places[names[row][:-1]] for row in rows]
-    return Structure(
-        np.array(rows),
-        np.array([split for split, _ in placed], np.int8),
-        np.array([labels[name] for _, name in placed], np.int32),
-        np.array([file_number(names[row][-1]) for row in rows]),
-        [str(label) for label in range(len(classes))] if source.numbered else classes,
-        _text(wrappers[-1]) if wrappers and not classes and wrappers[-1].lower() not in _SPLITS else "",
-    )
 
 
-def _places(
-    folders: list[tuple[str, ...]], wrappers: tuple[str, ...], source: Source
-) -> dict[tuple[str, ...], tuple[int, str]]:
-    """The split and the class name ("" for none) of each folder."""
-    # Folders that hold everything mean nothing, unless one of them is a split.
-    depth = next((i for i, name in enumerate(wrappers) if name.lower() in _SPLITS), len(wrappers))
-    tops = {folder[depth].lower() if len(folder) > depth else "" for folder in folders}
-    splits = {top: _split_named(top) for top in tops}
-    has_splits = None not in splits.values() and (TRAIN in splits.values() or tops <= _SPLITS.keys())
-    # Among many folders, bullet_train and test_tube are classes.
-    named = set((splits if len(tops) <= 5 else {top: _SPLITS.get(top) for top in tops}).values())
-    if not has_splits and TRAIN in named and named & {TEST, VALIDATION}:
-        stray = min(top for top, split in splits.items() if split is None) or "loose images"
-        raise UserError(f"{source.location} has folders for training and testing, and also {stray}. Move that out.")
-    places = {}
-    for folder in folders:
-        below, split = folder[depth:], TRAIN
-        if has_splits:
-            split = splits[below[0].lower()] or TRAIN
-            below = below[2:] if below[1:2] == below[:1] else below[1:]
-        places[folder] = (split, _text(below[0]) if below else "")
-    return places
+def _class_names(
+    contents: Contents, places: list[Place], findings: label_tables.Findings, reading: Reading, notes: list[str]
+) -> list[str]:
+    """Of each image, or "". Raises ValueError where more than one reading is possible."""
+    by_folder = classes_at(places, reading.class_level or "1")
+    names = [by_folder[folder] for folder in contents.folder_of.tolist()]
+    doubt = "" if reading.class_level else doubt_about_level(places)
+    tables = listed(findings.used, 3)
+    if reading.label_column not in ("", "none") and not findings.used and not any(names):
+        raise ValueError(f"no table of its images has the column '{reading.label_column}'")
+    if findings.doubts and not doubt and not any(names):
+        raise ValueError(f"{findings.doubts[0]}. --label_column=none ignores tables")
+    notes += [f"a table is not used: {each}" for each in findings.doubts]
+
+    # What the table calls each folder's class, where it lists images that have both.
+    pairs = {(names[image], class_key(label)) for image, label in findings.labels.items() if names[image]}
+    folder_called = {label: folder for folder, label in pairs}
+    agree = len(pairs) == len(folder_called) == len({folder for folder, _ in pairs})
+    are_shards = all(folder.isdecimal() for folder, _ in pairs)
+    if pairs and (reading.label_column or (not reading.class_level and (doubt or (are_shards and not agree)))):
+        names, doubt, folder_called = [""] * len(names), "", {}
+    elif not agree and not reading.class_level:
+        raise ValueError(
+            f"its folders and {tables} give different classes. Choose the folders with --class_level=1, "
+            "or the table with --label_column=NAME or its number"
+        )
+    if doubt:
+        raise ValueError(doubt)
+    if from_tables := {image: label for image, label in findings.labels.items() if not names[image]}:
+        notes.append(f"{len(from_tables):,} labels come from {tables}")
+    for image, label in from_tables.items():
+        names[image] = folder_called.get(class_key(label), label) if agree else label
+    return names
 
 
-def _split_named(folder: str) -> int | None:
-    """The split in a name such as train, training_set or test2017."""
-    return next((_SPLITS[word] for word in re.findall("[a-z]+", folder) if word in _SPLITS), None)
+def _numbered(names: list[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
+    spellings: dict[str, list[str]] = {}
+    counts = Counter(names)
+    for name in sorted(counts.keys() - {""}, key=lambda name: (-counts[name], name)):  # The commonest names its class.
+        spellings.setdefault(class_key(name), []).append(name)
+    if several := [" and ".join(each) for each in spellings.values() if len(each) > 1 and not each[0].isdecimal()]:
+        notes.append(f"names that differ only in case are one class: {listed(several)}")
+    groups = sorted(spellings.values(), key=lambda each: class_order(each[0]))
+    labels = {name: label for label, each in enumerate(groups) for name in each} | {"": UNLABELLED}
+    return np.array([labels[name] for name in names], np.int32), [each[0] for each in groups]
 
 
-def _text(name: str) -> str:
-    """One spelling of accents, whichever system wrote the name."""
-    return unicodedata.normalize("NFC", name.encode(errors="replace").decode())
+def _set_aside_unlabelled(
+    contents: Contents, splits: np.ndarray, labels: np.ndarray, classes: int, notes: list[str]
+) -> None:
+    """A competition keeps its test labels secret. Any other image without a class, among some with, is a mistake."""
+    for split, word in ((TEST, "test"), (VALIDATION, "validation")):
+        if classes > 1 and split in splits and (labels[splits == split] == UNLABELLED).all():
+            notes.append(f"its {np.sum(splits == split):,} {word} images have no labels, so they are not used")
+            splits[splits == split] = UNUSED
+    loose = np.flatnonzero((labels == UNLABELLED) & (splits != UNUSED))
+    if classes and len(loose):
+        raise ValueError(
+            f"it has images with a class, and {len(loose):,} without a class, such as "
+            f"{'/'.join(contents.paths()[loose[0]])}. Give every image a class, or none"
+        )

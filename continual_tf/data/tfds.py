@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from continual_tf.data.reader import Record, file_stamp, record_name
-from continual_tf.errors import UserError, note
+from continual_tf.data.reader import Extras, Record, file_stamp, record_name
+from continual_tf.errors import UserError, listed, note
 from continual_tf.startup import load_tensorflow
 
 
@@ -63,8 +63,8 @@ class Tfds:
             raise UserError(
                 f"{self.name} is not in {self.data_dir}, and TFDS could not fetch it "
                 f"({type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}). See "
-                f"https://www.tensorflow.org/datasets/catalog/{re.split('[/:]', self.name)[0]}, run "
-                f"`tfds build {self.name}` on a connected machine, and copy its folder into {self.data_dir}."
+                f"https://www.tensorflow.org/datasets/catalog/{re.split('[/:]', self.name)[0]}. On a connected "
+                f"machine, give --seq={self.name} --dry_run, and copy the folder that it fills into {self.data_dir}."
             ) from None
         return Path(builder.data_dir)
 
@@ -82,21 +82,36 @@ class Tfds:
         label = next((key for key in preferred if key in labels), None)
         return next((key for key in preferred if key in images), images[0]), label
 
-    def records(self) -> Iterator[Record]:
-        tfds, tf = library(), load_tensorflow()
-        builder = tfds.builder_from_directory(self._folder)
-        image_key, label_key = self._keys(builder)
+    def records(self, extras: Extras) -> Iterator[Record]:
+        builder = library().builder_from_directory(self._folder)
         names = list(builder.info.splits)
         splits = self.splits or {name: name for name in names if name in ("train", "validation", "test")}
         if "train" not in splits:
             splits = {"train": names[0]}
+        if unused := [name for name in names if name not in splits.values() and not self.splits]:
+            extras.notes.append(f"these splits are not used: {listed(unused)}")
+        image_key, label_key = self._keys(builder)
         for ours, theirs in splits.items():
-            dataset = builder.as_dataset(split=theirs, decoders={image_key: tfds.decode.SkipDecoding()})
-            pairs = dataset.map(lambda row: (row[image_key], row[label_key] if label_key else 0)).batch(1024)
-            try:
-                rows = (row for images, labels in pairs for row in zip(images.numpy(), labels.numpy(), strict=True))
-                for index, (image, label) in enumerate(rows):
-                    if label >= 0:  # Test sets whose labels are secret have -1.
-                        yield record_name(ours, label if label_key else None, index), image
-            except tf.errors.OpError as error:
-                raise UserError(f"{self._folder} is damaged; delete it and prepare it again.") from error
+            secret = 0
+            for index, (image, label) in enumerate(self._rows(builder, theirs, image_key, label_key)):
+                secret += label < 0
+                if label >= 0:
+                    yield record_name(ours, label if label_key else None, index), image
+            if secret:
+                extras.notes.append(f"{secret:,} images of {theirs} have no label, and are not used")
+
+    def _rows(self, builder: Any, split: str, image_key: str, label_key: str | None) -> Iterator[tuple[bytes, int]]:
+        tfds, tf = library(), load_tensorflow()
+
+        def pair(row: Mapping[str, Any]) -> tuple[Any, Any]:
+            return row[image_key], row[label_key] if label_key else 0
+
+        options = {"split": split, "decoders": {image_key: tfds.decode.SkipDecoding()}}
+        try:
+            if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+                yield from map(pair, builder.as_data_source(**options))
+                return
+            for images, labels in builder.as_dataset(**options).map(pair).batch(1024):
+                yield from zip(images.numpy(), labels.numpy(), strict=True)
+        except tf.errors.OpError as error:
+            raise UserError(f"{self._folder} is damaged; delete it and prepare it again.") from error

@@ -1,5 +1,6 @@
 """Sheets of samples, reconstructions, interpolations and traversals, from a learner's signatures."""
 
+import io
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +9,9 @@ import numpy as np
 from PIL import Image
 
 from continual_tf.atomic import replacing
+from continual_tf.data.sources import is_own
 from continual_tf.data.split import Split
+from continual_tf.evaluation.sheets import Row, sheet
 from continual_tf.learner import Learner, Signature
 
 COLUMNS = 12
@@ -24,35 +27,44 @@ def shown_tasks(learner: Learner) -> list[int]:
 
 
 def examples(learner: Learner, tests: Sequence[Split | None], count: int = COLUMNS) -> Examples:
-    return {task: test.sample(count).images() for task in shown_tasks(learner) if (test := tests[task]) is not None}
+    """Test images of public sets. The user's own must leave no copy in a run folder, so drawings stand in for them."""
+    layout, generate, found = learner.layout, learner.signatures().get("generate"), {}
+    for task in shown_tasks(learner) if generate else ():
+        if generate and is_own(layout.locations[layout.tasks[task].source]):
+            found[task] = generate({"task": np.full(count, task), "seed": np.array([task, 2**30])})["images"]
+        elif (test := tests[task]) is not None:
+            found[task] = test.sample(count).images()
+    return found
 
 
-def sheet(rows: Sequence[np.ndarray]) -> np.ndarray:
-    """Rows of images as one picture, with white lines between."""
-    width = max(map(len, rows))
-    padded = [np.pad(row, [(0, width - len(row)), (1, 1), (1, 1), (0, 0)], constant_values=255) for row in rows]
-    return np.concatenate([np.concatenate(list(row), axis=1) for row in padded])
+def png(pixels: np.ndarray) -> bytes:
+    Image.fromarray(pixels.squeeze()).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def save(path: Path, pixels: np.ndarray) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial:
-        Image.fromarray(pixels.squeeze()).save(partial, "PNG")
+        partial.write_bytes(png(pixels))
     return path
 
 
 def overview(learner: Learner, images: Examples, count: int = 2 * COLUMNS, seed: int = 0) -> dict[str, np.ndarray]:
     """`count` samples of each task, and the examples above their reconstructions."""
     signatures = learner.signatures()
-    samples, pairs = [], []
+    if "generate" not in signatures:
+        return {}
+    names, samples, pairs = learner.layout.names, [], []
     for task in shown_tasks(learner):
-        for row, start in enumerate(range(0, count, COLUMNS)):
-            asked = {"task": np.full(min(COLUMNS, count - start), task), "seed": np.array([seed, task << 16 | row])}
-            samples.append(signatures["generate"](asked)["images"])
+        drawn, classes = learner.samples(task, count, np.array([seed, task]))
+        for start in range(0, count, COLUMNS):
+            part = slice(start, start + COLUMNS)
+            samples.append(Row(drawn[part], names[task] * (not start), classes[part]))
     for task, group in images.items():
         for start in range(0, len(group), COLUMNS):
             real = group[start : start + COLUMNS]
-            pairs += [real, signatures["reconstruct"]({"images": real, "task": np.full(len(real), task)})["images"]]
+            again = signatures["reconstruct"]({"images": real, "task": np.full(len(real), task)})["images"]
+            pairs += [Row(real, names[task] * (not start)), Row(again)]
     return {"samples": sheet(samples)} | ({"reconstructions": sheet(pairs)} if pairs else {})
 
 
@@ -68,12 +80,14 @@ def interpolations(learner: Learner, images: Examples) -> np.ndarray:
             ((a, -i % len(images[a])), (b, -i % len(images[b]))) for a, b in itertools.pairwise(images) for i in (1, 2)
         ]
     share = np.linspace(0, 1, COLUMNS - 2, dtype=np.float32)[:, None]
-    rows = []
+    rows: list[Row] = []
     for (task, first), (other, last) in ends:
         real = np.stack([images[task][first], images[other][last]])
         code = _encode(signatures, real, task)
         blend = {name: (1 - share) * value[0] + share * value[1] for name, value in code.items()}
-        rows.append(np.concatenate([real[:1], _decode(signatures, blend, task), real[1:]]))
+        title = " to ".join(dict.fromkeys(learner.layout.names[each] for each in (task, other)))
+        blended = np.concatenate([real[:1], _decode(signatures, blend, task), real[1:]])
+        rows.append(Row(blended, title * (len(rows) % 2 == 0)))
     return sheet(rows)
 
 
@@ -89,11 +103,12 @@ def traversals(learner: Learner, task: int, images: np.ndarray, latents: int = 1
     mean, stddev = code["mean"], code["stddev"]
     # Too few images say nothing of the spread; the prior's is 1, and a narrow posterior marks a used latent.
     order = np.argsort(-latent_information(mean, stddev) if len(images) >= 16 else stddev.mean(axis=0))
-    rows = []
+    rows: list[Row] = []
     for latent in order[:latents]:
         moved = {name: value[:1].repeat(COLUMNS - 1, axis=0) for name, value in code.items()}
         moved["mean"][:, latent] = mean[:, latent].mean() + np.linspace(-3, 3, COLUMNS - 1)
-        rows.append(np.concatenate([images[:1], _decode(signatures, moved, task)]))
+        title = learner.layout.names[task] * (not rows)
+        rows.append(Row(np.concatenate([images[:1], _decode(signatures, moved, task)]), title))
     return sheet(rows)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -11,6 +10,7 @@ from continual_tf import ops
 from continual_tf.context import Context, Noise
 from continual_tf.data.batches import Batches
 from continual_tf.data.split import Split
+from continual_tf.learner import seeded
 from continual_tf.nn.layers import Block, Stack
 from continual_tf.optimizers import Adam, schedule_factor
 
@@ -20,11 +20,13 @@ STEPS = 400
 class Probe:
     def __init__(self, parts: Sequence[Split], classes: int, steps: int = STEPS) -> None:
         """Learns the labels of `parts`."""
-        keras.utils.set_random_seed(0)
-        convolutions = [Block("conv", width, 3, 2, norm="full", activation="relu") for width in (16, 32, 64)]
-        self._body = Stack(parts[0].images(slice(1)).shape[1:], [*convolutions, Block("dense", 64, activation="relu")])
-        self._head = Stack([64], [Block("dense", classes)])
-        adam = Adam(self._body.named("body") | self._head.named("head"))
+        with seeded(0):
+            convolutions = [Block("conv", width, 3, 2, norm="full", activation="relu") for width in (16, 32, 64)]
+            self._body = Stack(
+                parts[0].images(slice(1)).shape[1:], [*convolutions, Block("dense", 64, activation="relu")]
+            )
+            self._head = Stack([64], [Block("dense", classes)])
+        adam = Adam([self._body, self._head])
 
         @tf.function(autograph=False)
         def step(images: tf.Tensor, labels: tf.Tensor, progress: tf.Tensor) -> None:

@@ -1,17 +1,19 @@
 """Quadratic penalties that hold weights near what past tasks needed (EWC and its relatives)."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-import keras
 import tensorflow as tf
+
+from continual_tf.nn import models
 
 
 class Anchor:
     """½ Σ importance · (weight − centre)², in memory that does not grow with the tasks."""
 
-    def __init__(self, weights: Mapping[str, keras.Variable]) -> None:
-        self._names = [name for name, weight in weights.items() if weight.trainable]
-        self.weights = [weights[name].value for name in self._names]
+    def __init__(self, weights: Any) -> None:
+        """`weights` is a Keras model, or a list or dictionary of models or of variables."""
+        self._names, self.weights = models.trainable(weights)
         self.importance, self.centre = self.new_slots(), self.new_slots()
 
     def new_slots(self) -> list[tf.Variable]:

@@ -4,16 +4,17 @@ Weights are float32 and the arithmetic follows the input's type, so one network 
 and is scored and exported in float32.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
 from continual_tf import ops
-from continual_tf.context import INFERENCE, Context, mean_over_replicas, replicas
-from continual_tf.nn import winograd
+from continual_tf.context import INFERENCE, STATISTICS_RATE, Context, Noise, mean_over_replicas, replicas
+from continual_tf.nn import models, winograd
 from continual_tf.nn.convolutions import adjoint, conv, conv_transpose
 
 ACTIVATIONS: Mapping[str | None, Callable[[tf.Tensor], tf.Tensor]] = {
@@ -25,6 +26,7 @@ ACTIVATIONS: Mapping[str | None, Callable[[tf.Tensor], tf.Tensor]] = {
 }
 
 
+@keras.saving.register_keras_serializable("continual_tf")
 class Block(keras.layers.Layer):
     """A dense, convolutional or transposed layer, then in order: reshape, norm, activation, pool, dropout.
 
@@ -34,6 +36,8 @@ class Block(keras.layers.Layer):
     `size` is the output side of a transposed layer, and `grid` the shape that it gives a flat input.
     `parts` divides a dense layer's input into pieces with a kernel each, so that each can be widened at its own end.
     """
+
+    takes_context = True
 
     def __init__(
         self,
@@ -58,6 +62,16 @@ class Block(keras.layers.Layer):
         self.norm, self.activation, self.pool, self.dropout = norm, activation, pool, dropout
         self.reshape, self.size, self.grid, self.parts = reshape, size, grid, parts
         self.initializer, self.use_bias = initializer, use_bias
+        if dropout:  # For calls with `training=` and no context.
+            self._seeds = keras.random.SeedGenerator(0)
+
+    def get_config(self) -> dict[str, Any]:
+        names = list(inspect.signature(Block.__init__).parameters)[1:]
+        return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        return cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in config.items()})
 
     def build(self, input_shape: Sequence[Any]) -> None:
         window = (self.window, self.window)
@@ -90,7 +104,10 @@ class Block(keras.layers.Layer):
             side = self.size or input_shape[1] * self.stride
         return (input_shape[0], side, side, self.width)
 
-    def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+    def call(self, x: tf.Tensor, training: bool | None = None, context: Context | None = None) -> tf.Tensor:
+        if context is None:
+            noise = Noise(self._seeds.next() if self.dropout and training else (0, 0))
+            context = Context(noise, stochastic=True, statistics_rate=STATISTICS_RATE) if training else INFERENCE
         x = self._linear(x, context)
         # A norm over the same channels cancels the bias exactly, so it is neither added nor trained.
         if self.use_bias and (not self.norm or (self.reshape and self.reshape[-1] != self.width)):
@@ -140,7 +157,7 @@ class Block(keras.layers.Layer):
             [mean] = mean_over_replicas([tf.reduce_mean(exact, [0, 1, 2])])
             [variance] = mean_over_replicas([tf.reduce_mean(tf.square(exact - mean), [0, 1, 2])])
             y = tf.cast(tf.nn.batch_normalization(exact, mean, variance, shift, scale, epsilon), x.dtype)
-            values = math.prod(grid.shape[:3]) * replicas()
+            values = tf.cast(tf.size(grid[..., 0]) * replicas(), tf.float32)
             variance *= values / (values - 1)  # As the fused kernel reports it.
         if context.statistics_rate is not None:
             ops.move_towards(self.mean, mean, context.statistics_rate)
@@ -153,35 +170,48 @@ def halvings(size: int, count: int) -> list[int]:
     return [math.ceil(size / 2**level) for level in range(count + 1)]
 
 
+@keras.saving.register_keras_serializable("continual_tf")
 class Stack(keras.Model):
-    """Layers in order, built at once for inputs of `shape`. Takes and returns float32."""
+    """Any Keras layers in order, built at once for inputs of `shape`. Takes and returns float32."""
 
-    def __init__(self, shape: Sequence[int], blocks: Sequence[keras.layers.Layer]) -> None:
+    takes_context = True
+
+    def __init__(self, shape: Sequence[int], blocks: Sequence[keras.Layer]) -> None:
         super().__init__(autocast=False, dtype="float32")
-        self.blocks = list(blocks)
+        self._shape, self.blocks = tuple(shape), list(blocks)
         current = (None, *shape)
         for block in self.blocks:
-            block.build(current)
+            if not getattr(block, "takes_context", False):
+                current = (None, *block(tf.zeros([1, *current[1:]])).shape[1:])
+                continue
+            if not block.built:
+                block.build(current)
             current = block.compute_output_shape(current)
-        self.result_shape = tuple(current[1:])
+        self._output_shape = tuple(current[1:])
         self.built = True
 
-    def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
-        x = tf.cast(x, context.dtype)
+    def call(self, x: tf.Tensor, training: bool | None = None, context: Context | None = None) -> tf.Tensor:
+        x = tf.cast(x, context.dtype if context else tf.float32)
         for index, block in enumerate(self.blocks):
-            x = self.run_block(index, block, x, context)
+            if context is None:
+                x = block(x, training=bool(training))
+            elif isinstance(block, Block):
+                x = block.call(x, context=context)
+                context = context.fork("after dropout") if block.dropout else context
+            elif getattr(block, "takes_context", False):
+                x = block.call(x, context=context.fork(str(index)))
+            elif isinstance(block, keras.layers.Reshape):  # Keras's own would turn bfloat16 into float32.
+                x = tf.reshape(x, [-1, *block.compute_output_shape(x.shape)[1:]])
+            else:
+                x = models.forward(block, x, context.fork(str(index)))
         return tf.cast(x, tf.float32)
 
-    def run_block(self, index: int, block: keras.layers.Layer, x: tf.Tensor, context: Context) -> tf.Tensor:
-        return block.call(x, context)
+    def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
+        return (input_shape[0], *self._output_shape)
 
-    def named(self, prefix: str) -> dict[str, keras.Variable]:
-        """Every weight, under the name that it has in checkpoints."""
-        return {f"{prefix}/{i}/{w.name}": w for i, block in enumerate(self.blocks) for w in block.weights}
+    def get_config(self) -> dict[str, Any]:
+        return {"shape": self._shape, "blocks": list(map(keras.saving.serialize_keras_object, self.blocks))}
 
-    def parameter_count(self) -> int:
-        return sum(math.prod(weight.shape) for weight in self.trainable_weights)
-
-    def copy_from(self, other: "Stack") -> None:
-        for mine, theirs in zip(self.weights, other.weights, strict=True):
-            mine.assign(theirs.numpy())
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
+        return cls(config["shape"], list(map(keras.saving.deserialize_keras_object, config["blocks"])))

@@ -7,6 +7,8 @@ are as cheap, and in float32 it differs from them by about 2 parts in a million.
 import numpy as np
 import tensorflow as tf
 
+from continual_tf import ops
+
 TILE = 4  # Outputs along each axis, from 6 products.
 _POINTS = np.array([0, 1, -1, 0.5, -2])  # And infinity. These round less than the usual ±2.
 
@@ -23,10 +25,10 @@ def conv(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     side, (inputs, outputs) = x.shape[1], kernel.shape[2:]
     tiles, (spread, gather) = side // TILE, _transforms(side)
     taps = np.kron(_evaluation(3), _evaluation(3)).astype(np.float32) @ tf.reshape(kernel, [9, -1])
-    x = tf.reshape(_on_both_axes(spread, x), [-1, 6, tiles, 6, tiles * inputs])
+    x = tf.reshape(ops.on_both_axes(spread, x), [-1, 6, tiles, 6, tiles * inputs])
     x = tf.reshape(tf.transpose(x, [1, 3, 0, 2, 4]), [36, -1, inputs])
     y = tf.reshape(x @ tf.reshape(taps, [36, inputs, outputs]), [6, 6, -1, tiles, tiles * outputs])
-    return _on_both_axes(gather, tf.reshape(tf.transpose(y, [2, 0, 3, 1, 4]), [-1, 6 * tiles, 6 * tiles, outputs]))
+    return ops.on_both_axes(gather, tf.reshape(tf.transpose(y, [2, 0, 3, 1, 4]), [-1, 6 * tiles, 6 * tiles, outputs]))
 
 
 def _evaluation(terms: int) -> np.ndarray:
@@ -42,9 +44,3 @@ def _transforms(side: int) -> tuple[np.ndarray, np.ndarray]:
         spread[:, tile, start : start + 6] = np.linalg.inv(_evaluation(6)).T
         gather[start : start + TILE, :, tile] = _evaluation(TILE).T
     return spread[..., 1:-1].reshape(-1, side), gather.reshape(side, -1)
-
-
-def _on_both_axes(matrix: np.ndarray, x: tf.Tensor) -> tf.Tensor:
-    (after, before), channels = matrix.shape, x.shape[3]
-    x = tf.matmul(matrix[None], tf.reshape(x, [-1, before, before * channels]))
-    return tf.reshape(tf.matmul(matrix[None], tf.reshape(x, [-1, before, channels])), [-1, after, after, channels])

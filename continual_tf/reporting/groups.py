@@ -1,16 +1,18 @@
 """Sorts run folders into groups that differ in their seed alone."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from continual_tf.errors import note
+from continual_tf.errors import UserError, note
 from continual_tf.program import Program
-from continual_tf.settings.config import RunConfig, spelt
+from continual_tf.settings.config import RunConfig
+from continual_tf.settings.declare import fields_of, spelt
 from continual_tf.store.results import Results
 from continual_tf.store.run_folder import RunFolder, Stored
 
-_INCIDENTAL = {"seed", "seq"} | {field.name for field in dataclasses.fields(RunConfig) if field.metadata["may_change"]}
+_INCIDENTAL = {"seed", "seq"} | {name for name, f in fields_of(RunConfig).items() if f.metadata["changes"] == "freely"}
 
 
 @dataclass
@@ -33,12 +35,12 @@ def group(program: Program, folders: Sequence[RunFolder]) -> list[Group]:
     """A seed that comes twice counts once."""
     found: dict[str, Group] = {}
     seen = set()
-    defaults = {field.name: field.default for field in dataclasses.fields(program.config)}
     for folder in folders:
         stored, results = folder.read(), folder.read_results()
         if stored.program == program.name:  # Settings that came after the run's release get their defaults.
-            stored = dataclasses.replace(stored, settings=defaults | stored.settings)
-        key = repr((stored.program, _telling(stored), stored.layout.tasks, results.tasks))
+            with contextlib.suppress(UserError):  # A method of the user's own may be unknown here.
+                stored = dataclasses.replace(stored, settings=program.config_of(stored.settings).stored())
+        key = repr((stored.program, _telling(stored), stored.layout.tasks, results.tasks, stored.changes))
         if (key, stored.settings["seed"]) not in seen:
             seen.add((key, stored.settings["seed"]))
             members = found.setdefault(key, Group(stored, [], []))

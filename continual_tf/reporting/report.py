@@ -1,4 +1,4 @@
-"""One self-contained HTML page for one or more runs, with the table as CSV and LaTeX beside it."""
+"""One self-contained HTML page for one or more runs, with its table as CSV and LaTeX and its charts as PNG and PDF."""
 
 import base64
 import warnings
@@ -7,15 +7,21 @@ from pathlib import Path
 
 import jinja2
 
-from continual_tf import groups as grouping
-from continual_tf.atomic import replacing, write_text
-from continual_tf.errors import UserError
+from continual_tf.errors import UserError, listed, note
+from continual_tf.evaluation import classification
+from continual_tf.owned import OwnedFiles
 from continual_tf.program import Program
+from continual_tf.reporting import groups as grouping
 from continual_tf.reporting import tables
-from continual_tf.settings.config import spelt
+from continual_tf.settings.declare import spelt
 from continual_tf.store.run_folder import RunFolder
+from continual_tf.store.upgrade import pictures_show_originals
 
 MOST_STAGES = 10  # Tasks whose pictures are shown: the first, and the newest.
+MOST_CLASSES, MOST_CONFUSIONS = 200, 15
+
+# How each file begins, or what the page holds, when it is ours.
+_MARKS = {".html": b"<h2>Results after the last task</h2>", ".csv": b"metric,run,task,", ".tex": b"\\begin{tabular}"}
 
 
 def find_runs(paths: Sequence[Path], below: bool) -> list[RunFolder]:
@@ -32,54 +38,99 @@ def find_runs(paths: Sequence[Path], below: bool) -> list[RunFolder]:
     return list(found.values())
 
 
-def write(
-    program: Program, paths: Sequence[Path], output: str | Path | None = None, *, below: bool = True
-) -> list[Path]:
-    """`output` is a folder or an .html file; by default the first of `paths`."""
-    from continual_tf.reporting import plots
+def check_free(folder: Path) -> None:
+    """Refuses, before any training, a folder where the report would replace the user's files."""
+    _beside(folder / "report.html").check([f"report{suffix}" for suffix in _MARKS], "Choose another --workdir.")
 
+
+def _beside(page: Path) -> OwnedFiles:
+    """A report that no manifest lists, such as one of format 1, is known by its content."""
+    owned = OwnedFiles(page.parent)
+    if page.is_file() and _MARKS[".html"] in page.read_bytes() and not owned.lists(page.name):
+        tables = [page.with_suffix(suffix) for suffix in (".csv", ".tex")]
+        ours = [path for path in tables if path.is_file() and path.read_bytes().startswith(_MARKS[path.suffix])]
+        charts = [
+            f"figures/{path.name}" for path in page.parent.glob("figures/*") if path.name.startswith(f"{page.stem}_")
+        ]
+        owned.adopt([page.name, *(path.name for path in ours), *charts])
+    return owned
+
+
+def write(
+    program: Program,
+    paths: Sequence[Path],
+    output: str | Path | None = None,
+    *,
+    below: bool = True,
+    is_by_product: bool = False,
+) -> list[Path]:
+    """`output` is a folder or an .html file; by default the first of `paths`.
+
+    A file in the way that is not ours is an error, unless the report `is_by_product` of another command.
+    """
     groups = grouping.group(program, find_runs(paths, below))
-    collected = tables.collect(groups)
     page = Path(output or paths[0]).expanduser()
     page = page if page.suffix == ".html" else page / "report.html"
     if page.parent.is_file():
         raise UserError(f"--output must be a folder or end in .html; {page.parent} is a file.")
-    figures = page.parent / "figures"
-    figures.mkdir(parents=True, exist_ok=True)
+    files, owned = _files(groups, page.stem), _beside(page)
+    if not is_by_product:
+        owned.check(files, "Choose another --output.")
+    if kept := owned.foreign(files):
+        note(f"Not written by this program, or edited since, and so left as it is: {listed(kept)} in {page.parent}.")
+    return owned.write({name: content for name, content in files.items() if name not in kept})
+
+
+def _files(groups: Sequence[grouping.Group], stem: str) -> dict[str, bytes]:
+    from continual_tf.reporting import plots
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        charts = {"forgetting": plots.forgetting_curves(groups), "costs": plots.costs(groups)}
-        heat_maps = [plots.heat_map(group) if group.results[0].matrices else b"" for group in groups]
-    chart_files = {figures / f"{page.stem}_{name}.png": png for name, png in charts.items()}
-    for path, png in chart_files.items():
-        with replacing(path) as partial:
-            partial.write_bytes(png)
-
+        charts = {
+            "mean": plots.mean_curves(groups),
+            "forgetting": plots.forgetting_curves(groups),
+            "costs": plots.costs(groups),
+        }
+        charts |= {f"matrix_{i}": plots.heat_map(group) for i, group in enumerate(groups) if group.results[0].matrices}
     environment = jinja2.Environment(loader=jinja2.PackageLoader("continual_tf.reporting", "."), autoescape=True)
     environment.filters["inline"] = lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}"
     environment.filters["spelt"] = spelt
-    runs = [{"group": group, "heat_map": png, **_pictures(group)} for group, png in zip(groups, heat_maps, strict=True)]
-    title = "; ".join(dict.fromkeys(" → ".join(group.results[0].tasks) for group in groups))
-    written = {
-        page: environment.get_template("report.html").render(title=title, tables=collected, charts=charts, runs=runs),
-        page.with_suffix(".csv"): tables.as_csv(collected),
-        page.with_suffix(".tex"): tables.as_latex(collected),
-    }
-    for path, text in written.items():
-        write_text(path, text)
-    return [*written, *chart_files]
+    collected = tables.collect(groups)
+    runs = [
+        {
+            "group": group,
+            "heat_map": charts.get(f"matrix_{index}"),
+            "classes": classification.by_class(group.results[0].confusion)[:MOST_CLASSES],
+            "confusions": classification.confusions(group.results[0].confusion)[:MOST_CONFUSIONS],
+            **_pictures(group),
+        }
+        for index, group in enumerate(groups)
+    ]
+    page = environment.get_template("report.html").render(
+        title="; ".join(dict.fromkeys(" → ".join(group.results[0].tasks) for group in groups)),
+        tables=tables.distinct(collected),
+        costs=tables.costs(groups),
+        charts=charts,
+        runs=runs,
+    )
+    texts = {".html": page, ".csv": tables.as_csv(collected), ".tex": tables.as_latex(collected)}
+    files = {stem + suffix: text.encode(errors="replace") for suffix, text in texts.items()}
+    for name, chart in charts.items():
+        files |= {f"figures/{stem}_{name}.png": chart.png, f"figures/{stem}_{name}.pdf": chart.pdf}
+    return files
 
 
 def _pictures(group: grouping.Group) -> dict[str, list[tuple[str, bytes]]]:
     """Captioned pictures of the group's first run."""
     figures, tasks = group.folders[0].figures, list(enumerate(group.results[0].tasks))
     tasks = tasks[:1] + tasks[1:][1 - MOST_STAGES :]
-    wanted = {
-        "samples": [(f"After {name}", f"samples_after_task_{task}") for task, name in tasks],
-        "reconstructions": [(f"After {name}", f"reconstructions_after_task_{task}") for task, name in tasks],
-        "latents": [("Interpolations", "interpolations")]
-        + [(f"Traversals: {name}", f"traversals_task_{task}") for task, name in tasks],
-    }
+    wanted = {"samples": [(f"After {name}", f"samples_after_task_{task}") for task, name in tasks]}
+    if not pictures_show_originals(group.stored):
+        wanted |= {
+            "reconstructions": [(f"After {name}", f"reconstructions_after_task_{task}") for task, name in tasks],
+            "latents": [("Interpolations", "interpolations")]
+            + [(f"Traversals: {name}", f"traversals_task_{task}") for task, name in tasks],
+        }
     return {
         kind: [(caption, path.read_bytes()) for caption, stem in files if (path := figures / f"{stem}.png").exists()]
         for kind, files in wanted.items()

@@ -4,13 +4,16 @@ import csv
 import io
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from continual_tf.reporting.groups import Group
 from continual_tf.settings import experiments
 from continual_tf.store.results import Row, mean
 
-_SUMMARIES = ("mean", "forgetting", "backward_transfer")
+_SUMMARIES = ("mean", "forgetting", "backward_transfer", "average_incremental", "forward_transfer")
+OLD = (
+    "old: its test images are gone, so this is its last score, from after an earlier task; the summaries leave it out."
+)
 _FRACTIONS = ("accuracy", "precision", "recall", "risk_", "discrepancy")
 
 
@@ -18,6 +21,7 @@ _FRACTIONS = ("accuracy", "precision", "recall", "risk_", "discrepancy")
 class Line:
     label: str
     cells: list[list[float]]  # For each column, the value of each seed.
+    old: dict[int, str] = field(default_factory=dict)  # Columns whose score is from before the last task: after which.
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,19 @@ class Table:
 
     def rows(self) -> list[list[str]]:
         """The header and the lines, as they are shown."""
-        body = [[line.label, *(shown(self.metric, cell) for cell in line.cells)] for line in self.lines]
+        body = [
+            [
+                line.label,
+                *(shown(self.metric, cell) + " (old)" * (at in line.old) for at, cell in enumerate(line.cells)),
+            ]
+            for line in self.lines
+        ]
         return [[self.title, *self.columns], *body]
 
     def by_task(self) -> list[tuple[str, ...]]:
         """Tasks down and runs across, since sequences are long and screens narrow."""
-        return list(zip(*self.rows(), strict=True))
+        rows = list(zip(*self.rows(), strict=True))
+        return rows[:-1] if set(rows[-1][1:]) == {"–"} else rows  # Forward transfer often has no meaning.
 
 
 def is_fraction(metric: str) -> bool:
@@ -62,8 +73,14 @@ def collect(groups: Sequence[Group]) -> list[Table]:
         for metric in dict.fromkeys([first.metric, *sorted(name for summary in summaries for name in summary)]):
             seeds = [[*s[metric]["final"], *(s[metric][name] for name in _SUMMARIES)] for s in summaries if metric in s]
             if seeds:
-                key = metric, tuple(first.tasks)
-                tables.setdefault(key, Table(metric, columns, [])).lines.append(_line(group.label, seeds))
+                key, line = (metric, tuple(first.tasks)), _line(group.label, seeds)
+                for task in [task for task in range(len(first.tasks)) if not line.cells[task]]:
+                    last = [
+                        found for r in group.results if metric in r.matrices and (found := r.last_scored(metric, task))
+                    ]
+                    if last:
+                        line.cells[task], line.old[task] = [value for _, value in last], first.tasks[last[0][0]]
+                tables.setdefault(key, Table(metric, columns, [])).lines.append(line)
                 published[key] = published.get(key) or _published(group, metric)
     for key, lines in published.items():
         tables[key].lines.extend(lines)
@@ -78,13 +95,41 @@ def _published(group: Group, metric: str) -> list[Line]:
     """The figures of the run's experiment, if it was run on the experiment's own sequence."""
     settings, tasks = group.stored.settings, len(group.results[0].tasks)
     experiment = experiments.catalogue(group.stored.program).get(settings["experiment"])
-    if not experiment or experiment.seq != settings["seq"]:
+    if not experiment or experiment.seq != list(settings["seq"]):
         return []
     return [
-        _line(f"published: {row.label}", [[*row.values, None if None in row.values else mean(row.values), None, None]])
+        _line(f"published: {row.label}", [[*(row.values or [None] * tasks), row.mean, *[None] * (len(_SUMMARIES) - 1)]])
         for row in experiment.published
-        if row.metric == metric and len(row.values) == tasks
+        if row.metric == metric and len(row.values) in (0, tasks)
     ]
+
+
+def distinct(tables: Sequence[Table]) -> list[Table]:
+    """Where every task has every class, being told the task changes nothing."""
+
+    def finals(table: Table) -> list[object]:
+        return [line.cells[: -len(_SUMMARIES)] for line in table.lines if not line.label.startswith("published")]
+
+    plain = [finals(table) for table in tables if table.metric == "accuracy"]
+    return [table for table in tables if table.metric != "task_incremental_accuracy" or finals(table) not in plain]
+
+
+def costs(groups: Sequence[Group]) -> list[list[str]]:
+    """A header, and each run's mean score against its time and against what it has to keep."""
+    rows = [["run", "metric", "mean", "seconds of training", "stored MB"]]
+    for group in groups:
+        first = group.results[0]
+        means = [r.summary()[first.metric]["mean"] for r in group.results if first.metric in r.matrices]
+        rows.append(
+            [
+                group.label,
+                Table(first.metric, [], []).title,
+                shown(first.metric, [value for value in means if value is not None]),
+                f"{statistics.fmean(sum(r.task_seconds) for r in group.results):,.0f}",
+                f"{first.stored_bytes / 1e6:,.2f}" if first.stored_bytes else "–",
+            ]
+        )
+    return rows
 
 
 def as_text(tables: Sequence[Table]) -> str:
@@ -96,25 +141,33 @@ def as_text(tables: Sequence[Table]) -> str:
 
     headline = [line for line in tables[0].lines if not line.label.startswith("published")] if tables else []
     unscored = any(not cell for line in headline for cell in line.cells[: -len(_SUMMARIES)])
-    return "\n\n".join([*map(block, tables), *["–: not scored; the summaries leave it out."] * unscored])
+    remarks = ["–: not scored; the summaries leave it out."] * unscored + [OLD] * any(line.old for line in headline)
+    return "\n\n".join([*map(block, distinct(tables)), *remarks])
+
+
+def as_cell(name: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r")) else name
 
 
 def as_csv(tables: Sequence[Table]) -> str:
     """One value a line, in the metric's own unit."""
-
-    def text(name: str) -> str:  # A spreadsheet would run it as a formula.
-        return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name[:1] in "\t\r" else name
-
     output = io.StringIO()
     writer = csv.writer(output)
-    writer.writerow(["metric", "run", "task", "mean", "standard_deviation", "seeds"])
+    writer.writerow(["metric", "run", "task", "mean", "standard_deviation", "seeds", "old_from"])
     for table in tables:
         for line in table.lines:
-            for column, values in zip(table.columns, line.cells, strict=True):
+            for at, (column, values) in enumerate(zip(table.columns, line.cells, strict=True)):
                 if values:
                     spread = statistics.stdev(values) if len(values) > 1 else ""
                     writer.writerow(
-                        [text(table.metric), text(line.label), text(column), mean(values), spread, len(values)]
+                        [
+                            *map(as_cell, (table.metric, line.label, column)),
+                            mean(values),
+                            spread,
+                            len(values),
+                            as_cell(line.old.get(at, "")),
+                        ]
                     )
     return output.getvalue()
 
@@ -122,7 +175,16 @@ def as_csv(tables: Sequence[Table]) -> str:
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "–": "--"}
+    | {
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "±": r"$\pm$",
+        "–": "--",
+        "°": r"$^\circ$",
+    }
     | {"\n": " ", "\r": " "}
 )
 

@@ -1,10 +1,13 @@
-"""Flagfiles: the packaged experiments, and the user's own."""
+"""The packaged experiments: flagfiles whose comments give a title, a cost and the published figures."""
 
+import functools
 import re
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
 from continual_tf.errors import UserError, suggestion
+from continual_tf.settings.flagfiles import read_flagfile
 
 # Inside the package in a wheel; beside it in a checkout.
 _FOLDER = next(path for path in (Path(__file__).parents[up] / "flags" for up in (1, 2)) if path.is_dir())
@@ -12,22 +15,27 @@ _FOLDER = next(path for path in (Path(__file__).parents[up] / "flags" for up in 
 
 @dataclass(frozen=True)
 class Published:
-    """A row of a paper's table: `# Published: <label> | <metric> | <a value for each task>`."""
+    """A row of a paper's table: `# Published: <label> | <metric> | <a value for each task, or: mean VALUE>`."""
 
     label: str
     metric: str
     values: list[float | None]
+    mean: float | None
 
 
 @dataclass(frozen=True)
 class Experiment:
-    path: Path
+    flags: list[str]
     title: str  # The first comment.
     cost: str
-    seq: list[str]
     published: list[Published]
 
+    @property
+    def seq(self) -> list[str]:
+        return next(flag.removeprefix("--seq=").split(",") for flag in self.flags if flag.startswith("--seq="))
 
+
+@functools.cache
 def catalogue(program: str) -> dict[str, Experiment]:
     return {path.stem: _parse(path) for path in sorted((_FOLDER / program).glob("*.flags"))}
 
@@ -45,35 +53,13 @@ def listing(program: str) -> str:
 
 def _parse(path: Path) -> Experiment:
     text = path.read_text(encoding="utf-8")
-    published = [
-        Published(label, metric, [None if value == "-" else float(value) for value in values.split()])
-        for label, metric, values in re.findall(r"^# Published: (.*) \| (\w+) \| (.*)$", text, re.MULTILINE)
-    ]
-    [cost], [seq] = re.findall(r"# Cost: (.*)", text), re.findall(r"^--seq=(.*)", text, re.MULTILINE)
-    return Experiment(path, text.splitlines()[0].removeprefix("# "), cost, seq.split(","), published)
+    published = [_row(*found) for found in re.findall(r"^# Published: (.*) \| (\w+) \| (.*)$", text, re.MULTILINE)]
+    [cost] = re.findall(r"# Cost: (.*)", text)
+    return Experiment(read_flagfile(path), text.splitlines()[0].removeprefix("# "), cost, published)
 
 
-def read_flagfile(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:
-    """One flag a line, as absl has it; also with a byte-order mark, quotes, or a space for the `=`."""
-    if path.resolve() in parents:
-        raise UserError(f"The flagfile {path} includes itself.")
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeError:
-        raise UserError(f"The flagfile {path} is not UTF-8 text. Save it as UTF-8.") from None
-    flags = []
-    for number, line in enumerate(lines, 1):
-        line = re.sub(r"(^|\s)#\s.*|^\s*(#|//).*", "", line).strip()
-        if not line:
-            continue
-        found = re.fullmatch(r"""--?(\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""", line)
-        if not found or re.search(r"\s--\w", line):
-            raise UserError(f"{path}, line {number}: expected one --flag=value, not {line[:60]!r}.")
-        name, _, value = found.groups()
-        if name == "flagfile":
-            flags += read_flagfile(Path(value or "").expanduser(), (*parents, path.resolve()))
-        else:
-            flags.append(f"--{name}" if value is None else f"--{name}={value}")
-    if not flags:
-        raise UserError(f"The flagfile {path} holds no flags.")
-    return flags
+def _row(label: str, metric: str, text: str) -> Published:
+    values = [None if word == "-" else float(word) for word in text.removeprefix("mean").split()]
+    known = [value for value in values if value is not None]
+    mean = statistics.fmean(known) if len(known) == len(values) else None
+    return Published(label, metric, [] if text.startswith("mean") else values, mean)

@@ -6,8 +6,12 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from continual_tf.settings.declare import spelt
+
 
 class Board:
+    SUMMARIES = ("mean", "forgetting", "average_incremental")  # Of the headline metric, for the HParams tab.
+
     def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
         """Cuts the files back to `sizes`, dropping what was logged after the checkpoint."""
         self.folder = folder
@@ -28,8 +32,15 @@ class Board:
         with self._writer.as_default(step):
             tf.summary.image(tag, pixels[None])
 
-    def settings(self, settings: Mapping[str, object]) -> None:
+    def settings(self, settings: Mapping[str, object], metric: str) -> None:
+        from tensorboard.plugins.hparams import api as hparams
+
         with self._writer.as_default(0):
+            # With no list of them in any run, the tab shows every setting, and every scalar as a metric.
+            shown = {
+                name: value if isinstance(value, int | float) else spelt(value) for name, value in settings.items()
+            }
+            hparams.hparams(shown | {"metric": metric}, str(self.folder.parent), start_time_secs=0)
             # Indented, so that Markdown shows names as they are.
             tf.summary.text("settings", "\n".join(f"    {name} = {value!r}" for name, value in settings.items()))
 

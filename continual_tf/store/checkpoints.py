@@ -21,6 +21,7 @@ class Progress:
     step: int = 0  # Over all tasks and phases.
     task_step: int = 0  # Within the first unfinished task; 0 between tasks.
     event_sizes: dict[str, int] = field(default_factory=dict)  # Of TensorBoard's files, in bytes.
+    blueprints: dict[str, str] = field(default_factory=dict)  # The layers of the user's own networks, as JSON.
 
     @property
     def finished(self) -> int:
@@ -85,6 +86,7 @@ def _read(path: Path) -> Checkpoint | None:
         try:
             with np.load(file, allow_pickle=False) as arrays:
                 values = dict(arrays)
+            values.pop("allow_pickle", None)  # NumPy before 2.2 took that option for an array.
             record = json.loads(values.pop("progress").tobytes())
         except (zipfile.BadZipFile, ValueError, EOFError, KeyError, RuntimeError, OSError, TokenError):
             return None

@@ -1,24 +1,30 @@
 """Everything that a run writes while it trains. Of several workers, only the chief has a `Recorder`."""
 
 import contextlib
-import dataclasses
 import math
+import sys
 import time
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
+from tqdm import tqdm
 
 from continual_tf.data.sequence import Tasks
-from continual_tf.errors import UserError
+from continual_tf.errors import UserError, note
 from continual_tf.evaluation import pictures
-from continual_tf.learner import Learner, Scores
+from continual_tf.learner import Learner, Phase, Scores
+from continual_tf.loop import Observer
+from continual_tf.runtime import exact_float32
 from continual_tf.store import checkpoints
 from continual_tf.store.board import Board
 from continual_tf.store.checkpoints import Checkpoint, Progress
 from continual_tf.store.run_folder import RunFolder
 
 WATCHED_IMAGES = 1000  # Over all tasks, but at least 200 of each.
+LOSS_POINTS, CURVE_POINTS = 100, 10  # In each phase, at most.
+WARM_UP_CALLS, PROFILED_CALLS = 2, 5  # The first calls trace and compile.
+LONG_RUN_SECONDS = 3600
 
 
 def check_scores(scores: Mapping[int, Scores], step: int) -> None:
@@ -28,23 +34,92 @@ def check_scores(scores: Mapping[int, Scores], step: int) -> None:
                 raise UserError(f"The test score {name} is {value} at step {step}. The last good checkpoint is kept.")
 
 
-class Recorder:
+class Recorder(Observer):
     def __init__(self, folder: RunFolder, learner: Learner, tasks: Tasks, progress: Progress) -> None:
         self._folder, self._learner, self._tasks, self._progress = folder, learner, tasks, progress
         self._board = Board(folder.tensorboard, progress.event_sizes)
         if not progress.step:
-            self._board.settings(dataclasses.asdict(learner.config))
+            self._board.settings(learner.config.stored(), learner.metric)
         self._saved_at = self._clock = time.monotonic()
+        self._first_calls: list[float] = []  # When each ended.
 
-    def losses(self, phase: str, losses: Mapping[str, np.ndarray]) -> None:
-        self._board.scalars({f"{phase}/{name}": values[-1] for name, values in losses.items()}, self._progress.step)
+    def start_task(self, task: int) -> None:
+        """Scores a task before its turn, if the learner has all its outputs already. Untrained, it would guess."""
+        layout, test = self._tasks.layout, self._tasks.test[task]
+        known, outputs = layout.outputs_after(task), layout.tasks[task].outputs
+        if test is not None and outputs and max(outputs) < known:
+            with exact_float32():
+                score = self._learner.watch(task, test)
+            if score is not None:
+                self._progress.results.ahead[layout.names[task]] = [1 / known, score]
+
+    @contextlib.contextmanager
+    def phase(self, phase: Phase, start: int, steps: int) -> Iterator[None]:
+        names, task = self._tasks.layout.names, self._learner.task
+        self._bar = tqdm(
+            desc=f"{names[task]} ({task + 1} of {len(names)}), {phase.name}",
+            total=steps,
+            initial=start,
+            mininterval=0.5 if sys.stderr.isatty() else 30,
+            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]",
+        )
+        self._calls = 0
+        with self._bar, contextlib.ExitStack() as self._profiling:
+            self._profile()
+            yield
+
+    def stepped(self, phase: Phase, first: int, losses: Mapping[str, np.ndarray]) -> None:
+        count, steps = len(next(iter(losses.values()))), self._bar.total
+        done = first + count
+
+        def passes(period: int) -> bool:
+            return done // period > first // period
+
+        if done == steps or passes(max(1, steps // LOSS_POINTS)):
+            last = {name: values[-1] for name, values in losses.items()}
+            self._board.scalars({f"{phase.name}/{name}": value for name, value in last.items()}, self._progress.step)
+            self._bar.set_postfix({name: f"{value:.3g}" for name, value in last.items()}, refresh=False)
+        if phase.watched and done < steps and passes(max(100, steps // CURVE_POINTS)):
+            self.watch()
+        if done < steps and passes(max(1000, steps // CURVE_POINTS)):
+            self.draw()
+        self.save_if_due()
+        self._bar.update(count)
+        self._calls += 1
+        self._warn_if_long(count)
+        if self._calls == WARM_UP_CALLS + PROFILED_CALLS:
+            self._profiling.close()
+        elif self._calls == WARM_UP_CALLS and done < steps:
+            self._profiling.close()
+            self._profile()
+
+    def _profile(self) -> None:
+        """The trace of the first calls stands only if the phase has no others."""
+        if self._learner.config.profile:
+            self._profiling.enter_context(tf.profiler.experimental.Profile(str(self._folder.tensorboard)))
+
+    def _warn_if_long(self, steps_per_call: int) -> None:
+        """From the pace of the first calls, taking every phase to be like this one."""
+        if len(self._first_calls) > WARM_UP_CALLS + PROFILED_CALLS:
+            return
+        self._first_calls.append(time.monotonic())
+        if len(self._first_calls) > WARM_UP_CALLS + PROFILED_CALLS:
+            tasks = range(len(self._tasks.layout.tasks))
+            left = sum(sum(self._learner.steps(task).values()) for task in tasks[self._learner.task :])
+            seconds = (left - self._progress.task_step) * min(np.diff(self._first_calls)) / steps_per_call
+            if seconds > LONG_RUN_SECONDS:
+                note(
+                    f"At this pace the run takes roughly {seconds / 3600:.1f} hours. It can be stopped and continued. "
+                    "The quickest recipe is --recipe=fast, and --dry_run gives a closer estimate."
+                )
 
     def watch(self) -> None:
         """Adds a point to each task's curve."""
         seen = self._tasks.test[: self._learner.task + 1]
         for task, test in enumerate(seen):
             if test is not None:
-                value = self._learner.watch(task, test.sample(max(200, WATCHED_IMAGES // len(seen))))
+                with exact_float32():
+                    value = self._learner.watch(task, test.sample(max(200, WATCHED_IMAGES // len(seen))))
                 if value is not None and math.isfinite(value):
                     self._scores(task, {self._learner.metric: value})
 
@@ -59,14 +134,19 @@ class Recorder:
         """Scores every task so far, draws the pictures and saves."""
         learner, results = self._learner, self._progress.results
         self._charge_time()
-        scores = learner.evaluate(self._tasks.test, thorough=False)
+        with exact_float32():
+            scores = learner.evaluate(self._tasks.test, thorough=False)
         check_scores(scores, self._progress.step)
         results.add_task(self._tasks.layout.names[learner.task])
         results.record(scores)
         results.task_ends.append(self._progress.step)
         results.parameters.append(sum(learner.parameter_counts().values()))
+        results.stored_bytes, results.confusion = learner.stored_bytes(), learner.confusion
         for task, metrics in scores.items():
             self._scores(task, metrics)
+        summary = results.summary().get(results.metric, {})
+        means = {name: summary[name] for name in Board.SUMMARIES if summary.get(name) is not None}
+        self._board.scalars({f"summary/{name}": value for name, value in means.items()}, self._progress.step)
         for name, pixels in self.draw().items():
             pictures.save(self._folder.figures / f"{name}_after_task_{learner.task}.png", pixels)
         self._progress.task_step = 0
@@ -80,14 +160,9 @@ class Recorder:
 
     def save(self) -> None:
         self._charge_time(to_task=bool(self._progress.task_step))
-        self._progress.event_sizes = self._board.sizes()
+        self._progress.event_sizes, self._progress.blueprints = self._board.sizes(), self._learner.blueprints
         checkpoints.save(self._folder.checkpoints, Checkpoint(self._progress, self._learner.values()))
         self._saved_at = time.monotonic()
-
-    @contextlib.contextmanager
-    def profile(self) -> Iterator[None]:
-        with tf.profiler.experimental.Profile(str(self._folder.tensorboard)):
-            yield
 
     def close(self) -> None:
         self._board.close()

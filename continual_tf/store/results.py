@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-FORMAT_VERSION = 1  # Of the whole run folder.
+FORMAT_VERSION = 2  # Of the whole run folder.
 
 Row = list[float | None]
 
-_LOWER_IS_BETTER = ("neg_elbo", "_error", "_uncertainty", "fid", "risk_", "discrepancy")
+_LOWER_IS_BETTER = ("neg_elbo", "_error", "_uncertainty", "fid", "kid", "bits_per", "risk_", "discrepancy")
 
 
 def sign(metric: str) -> int:
@@ -22,11 +22,18 @@ def mean(values: Sequence[float | None]) -> float | None:
     return statistics.fmean(known) if known else None
 
 
-def summarise(metric: str, matrix: Sequence[Row]) -> dict[str, Any]:
-    """The last row and its mean, with two measures over all tasks but the last.
+def mean_so_far(matrix: Sequence[Row]) -> Row:
+    """After each task, the mean over it and those before it."""
+    return [mean(row[: task + 1]) for task, row in enumerate(matrix)]
 
-    Forgetting (Chaudhry et al., 2018) is the fall from a task's best earlier score; backward transfer
-    (Lopez-Paz and Ranzato, 2017) is the gain since it was learnt. Both allow for the metric's sign.
+
+def summarise(metric: str, matrix: Sequence[Row], ahead: Sequence[Sequence[float | None]] = ()) -> dict[str, Any]:
+    """The last row and its mean, the mean of `mean_so_far`, and three measures of how tasks affect each other.
+
+    Forgetting (Chaudhry et al., 2018) is the fall from a task's best earlier score. Backward transfer
+    (Lopez-Paz and Ranzato, 2017) is the gain since it was learnt, and their forward transfer is the gain
+    from the tasks before it: `ahead` has each task's score from untrained weights, and just before its turn.
+    All three allow for the metric's sign.
     """
     final, direction = matrix[-1], sign(metric)
     forgetting, transfer = [], []
@@ -36,7 +43,17 @@ def summarise(metric: str, matrix: Sequence[Row]) -> dict[str, Any]:
             forgetting.append(max(earlier) - direction * last)
         if last is not None and (first := matrix[task][task]) is not None:
             transfer.append(direction * (last - first))
-    return {"final": final, "mean": mean(final), "forgetting": mean(forgetting), "backward_transfer": mean(transfer)}
+    forward = [
+        direction * (ready - untrained) for untrained, ready in ahead if untrained is not None and ready is not None
+    ]
+    return {
+        "final": final,
+        "mean": mean(final),
+        "average_incremental": mean(mean_so_far(matrix)),
+        "forgetting": mean(forgetting),
+        "backward_transfer": mean(transfer),
+        "forward_transfer": mean(forward),
+    }
 
 
 @dataclass
@@ -49,6 +66,11 @@ class Results:
     parameters: list[int] = field(default_factory=list)  # After each task.
     matrices: dict[str, list[Row]] = field(default_factory=dict)
     curves: list[tuple[int, int, float]] = field(default_factory=list)  # (step, task, headline metric)
+    # For each task whose outputs were all in use before it: the headline metric untrained, and just before the task.
+    ahead: dict[str, list[float]] = field(default_factory=dict)
+    stored_bytes: int = 0  # What the method must keep in order to learn another task: no optimiser or frozen copy.
+    # After the last task: for each class, how often its test images were given each class.
+    confusion: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -58,7 +80,13 @@ class Results:
         return {"format_version": FORMAT_VERSION, **asdict(self), "summary": self.summary()}
 
     def summary(self) -> dict[str, dict[str, Any]]:
-        return {metric: summarise(metric, matrix) for metric, matrix in self.matrices.items()}
+        ahead = [self.ahead[task] for task in self.tasks if task in self.ahead]
+        return {name: summarise(name, matrix, ahead * (name == self.metric)) for name, matrix in self.matrices.items()}
+
+    def last_scored(self, metric: str, task: int) -> tuple[int, float] | None:
+        """The row and the value of a task's newest score."""
+        scores = [(row, value) for row, each in enumerate(self.matrices[metric]) if (value := each[task]) is not None]
+        return scores[-1] if scores else None
 
     def curve(self, task: int) -> list[tuple[int, float]]:
         """(step, headline metric) in order, with the scores that `eval` added."""

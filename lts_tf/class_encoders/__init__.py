@@ -1,0 +1,1 @@
+"""How the student learns classes: the choices of `--features`."""

@@ -1,0 +1,81 @@
+"""The paper's class encoder: a network that is trained on new and replayed images by Eq. 22."""
+
+import keras
+import tensorflow as tf
+
+from continual_tf import ops
+from continual_tf.context import INFERENCE, Context, Noise
+from continual_tf.learner import Tensors
+from continual_tf.nn import models
+from continual_tf.nn.layers import Stack
+from continual_tf.optimizers import Adam, Sgd, schedule_factor
+from lts_tf import losses
+from lts_tf.class_encoders.base import ClassEncoder
+from lts_tf.lesson import Lesson
+
+CONFIDENT = 0.95
+PSEUDO_LABEL_SHIFT = 3
+
+
+class TrainedEncoder(ClassEncoder):
+    is_trained = True
+
+    def build(self, outputs: int) -> keras.Model:
+        config, self.network = self.config, self.make_previous(outputs)
+        weights = {"student/class_encoder": self.network}
+        is_sgd = config.class_optimizer == "sgd"
+        self.optimizer = Sgd(weights) if is_sgd else Adam(weights, config.student_beta1, decay=config.weight_decay)
+        return self.network
+
+    def make_previous(self, outputs: int) -> keras.Model:
+        learner, shape = self.learner, self.learner.layout.shape
+        return learner.network(
+            "class_encoder", shape, outputs, lambda: Stack(shape, learner.family.class_encoder(outputs))
+        )
+
+    def variables(self) -> dict[str, ops.Variable]:
+        return models.named({"class_adam": self.optimizer})
+
+    def start_task(self) -> None:
+        if self.config.reset_optimizers:
+            self.optimizer.reset()
+
+    def logits(self, x: tf.Tensor, context: Context) -> tf.Tensor:
+        return models.forward(self.network, x, context.fork("class_encoder"))
+
+    def learn(self, lesson: Lesson, context: Context) -> tuple[tf.Tensor, Tensors]:
+        config = self.config
+        guessing = config.semi_supervised and config.pseudo_labels
+        lesson = self._with_guesses(lesson, context) if guessing else lesson
+        x = ops.random_shift(lesson.x, max(config.shift, PSEUDO_LABEL_SHIFT if guessing else 0), context.noise)
+        with tf.GradientTape() as tape:
+            logits = self.logits(x, context)
+            loss = self.learner.class_loss(lesson, logits)
+        self.minimize(tape, loss, context)
+        return logits, {"class": loss}
+
+    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, context: Context) -> None:
+        config = self.config
+        if config.class_loss:
+            peak = config.student_rate if config.class_rate is None else config.class_rate
+            self.optimizer.minimize(tape, loss, peak * schedule_factor(config.student_schedule, context.progress))
+
+    def _with_guesses(self, lesson: Lesson, context: Context) -> Lesson:
+        """As FixMatch (Sohn et al., 2020): a confident guess must hold when part of the image is hidden."""
+        known = len(self.learner.class_names())
+        guess = tf.nn.softmax(losses.only_first(self.logits(lesson.x, context.inference()), known))
+        confident = tf.cast(guess > CONFIDENT, tf.float32) * self.config.pseudo_labels
+        labelled = lesson.labelled[:, None]
+        x = tf.where(labelled[..., None, None], lesson.x, _occluded(lesson.x, self.learner.family.low, context.noise))
+        return Lesson(x, lesson.tasks, tf.where(labelled, lesson.targets, confident))
+
+    def judge(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        logits = self.logits(x, INFERENCE)[:, : len(self.learner.class_names())]
+        return logits, tf.reduce_max(tf.nn.softmax(logits), 1)
+
+
+def _occluded(x: tf.Tensor, black: float, noise: Noise) -> tf.Tensor:
+    """Each image with a square of 0.4 of its side painted over."""
+    count, size = x.shape[:2]
+    near = tf.abs(tf.range(size, dtype=tf.float32) - size * noise.uniform("occlusion", [count, 2, 1])) < 0.2 * size
+    return tf.where(near[:, 0, :, None, None] & near[:, 1, None, :, None], black, x)

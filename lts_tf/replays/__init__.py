@@ -1,0 +1,1 @@
+"""How past tasks join the new one: the choices of `--replay`."""

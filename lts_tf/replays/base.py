@@ -1,0 +1,34 @@
+"""What LTS asks of a source of replay. This one, `--replay=none`, gives nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from continual_tf.context import Context
+from continual_tf.data.split import Split
+from lts_tf.lesson import Lesson
+
+
+class Replay:
+    """It is made anew for each task. Every variable that is a public attribute is checkpointed."""
+
+    replays = False  # So the learner needs a frozen copy of the previous student.
+
+    def __init__(self, learner: Any) -> None:
+        self._learner, self.config, self.task = learner, learner.config, learner.task
+
+    @staticmethod
+    def check(config: Any) -> None:
+        """Before training starts."""
+
+    @classmethod
+    def epoch_images(cls, learner: Any, task: int) -> int:
+        """How many images an epoch of `task` has."""
+        return int(learner.layout.tasks[task].train_size)
+
+    def sets(self, train: Sequence[Split]) -> list[Split]:
+        """The sets that batches are taken from, given the new task's."""
+        return list(train)
+
+    def lesson(self, lesson: Lesson, context: Context, for_student: bool) -> Lesson:
+        """What is learnt from a batch, within a step."""
+        return lesson

@@ -1,0 +1,1 @@
+"""What draws past tasks: the choices of `--teacher`."""
