@@ -83,8 +83,7 @@ class Learner(abc.ABC, Generic[ConfigT]):
             if not own.is_alike(stored, self.blueprints[role]):
                 raise UserError(f"The run was trained with another {role}. Give that one, or choose another workdir.")
         variables = self.variables()
-        # Format 1 had no calibration, and its runs go on with the softmax's own confidence until their next task.
-        for name in (variables.keys() ^ values.keys()) - {"calibration"}:
+        for name in variables.keys() ^ values.keys():
             raise UserError(f"The checkpoint does not fit the settings in config.json: they differ in {name}.")
         load_variables(variables, values)
 

@@ -256,7 +256,7 @@ class MetricSettings(Settings):
 class HeadSettings(Settings):
     """The closed-form head (any --features but none)"""
 
-    shrinkage: float = setting(0.02, "Added to the features' covariance, as a share of their mean variance.", low=1e-5)
+    shrinkage: float = setting(0.02, "Added to the features' covariance, as a share of their mean variance; it grows when images are few.", low=1e-5)
 
 
 class PatchSettings(HeadSettings):

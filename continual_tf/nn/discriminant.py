@@ -17,9 +17,7 @@ from continual_tf.context import INFERENCE, Context
 from continual_tf.nn.models import Composite
 
 BANDS = 8  # The scatter is symmetric, so it is kept as bands of rows that start at the diagonal.
-LIFT = 0.5
-SHARPNESS = 2.0
-CONFIDENCE = (1.0, 1.0, 0.0)
+LIFT = 0.1
 
 
 class Sums:
@@ -54,7 +52,7 @@ class Sums:
         ops.assign(self.counts, self.counts + added)
 
     def solve(self, shrinkage: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The kernel and the bias of `Head`, and the score that each class's mean would get.
+        """The kernel and the bias of `ClosedFormClassifier`, and the logit that each class's mean would get.
 
         After whitening by the covariance within classes, a score is the image's length along its class's
         direction. Each class counts equally, however many images it has, and the part of a mean's length that
@@ -70,7 +68,7 @@ class Sums:
             np.divide(band.numpy(), max(1, counts.sum() - seen.sum()), out=covariance[start:end, start:])
         # With few images the covariance is little known, and with one of each class it is not known at all.
         variance = np.trace(covariance) / self._width + np.square(offsets).mean() / counts.sum() + 1e-12
-        ridge = np.float32(shrinkage * variance)
+        ridge = np.float32(shrinkage * variance * (1 + self._width / counts.sum()))
         covariance[np.diag_indices(self._width)] += ridge
         factor = linalg.cho_factor(covariance.T, lower=True, overwrite_a=True, check_finite=False)
         probes = np.random.RandomState(0).choice(np.float32([-1, 1]), (self._width, 32))
@@ -82,8 +80,23 @@ class Sums:
         squares = np.maximum(squares - noise / np.maximum(counts, 1), squares / 4)
         lift = LIFT * squares[seen].mean() + 1e-6
         lengths = np.sqrt(squares + lift)
-        bias = np.where(seen, (lift - centre @ directions) / lengths, -1e9)
-        return directions / lengths, bias, lengths
+        temperature = _temperature(lengths[seen].mean(), noise / counts.sum())
+        bias = np.where(seen, (lift - centre @ directions) / lengths / temperature, -1e9)
+        return directions / lengths / temperature, bias, lengths / temperature
+
+
+# No image is kept to calibrate on. The constants of the next two functions were fitted once, to the validation
+# images of 15 problems with 2 to 100 classes and both kinds of features, some of whose classes were withheld.
+
+
+def _temperature(length: float, leverage: float) -> float:
+    """Scores overstate most where classes seem far apart, and where few images stand behind many features."""
+    return float(0.42 * length**0.28 * np.exp(0.5 * leverage))
+
+
+def _confidence(log_odds: tf.Tensor, reach: tf.Tensor) -> tf.Tensor:
+    """`reach` is 1 at the class's mean and 0 amid all classes, where images of an unknown class tend to lie."""
+    return tf.sigmoid(0.55 * log_odds + tf.minimum(reach, 1.5) - 0.94)
 
 
 @keras.saving.register_keras_serializable("continual_tf")
@@ -118,10 +131,13 @@ class ClosedFormClassifier(Composite):
 
     def judge(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The logits, and how likely the highest is to be right."""
-        scores = features @ self.kernel + self.bias
-        best, order = tf.math.top_k(scores, 2)
-        reach = best[:, 0] / tf.gather(self.lengths, order[:, 0])
-        return SHARPNESS * scores, reach
+        logits = features @ self.kernel + self.bias
+        best = tf.one_hot(tf.argmax(logits, 1), self.outputs_count)
+        top = tf.reduce_max(logits, 1)
+        # With a single class there is no rival, and nothing to be sure of.
+        rivals = tf.reduce_logsumexp(logits - 2e9 * best, 1)
+        log_odds = tf.where(rivals > -1e8, top - rivals, 0.0)
+        return logits, _confidence(log_odds, top / tf.reduce_sum(best * self.lengths, 1))
 
     def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
         return self.judge(self.extract(x, context))[0]
