@@ -15,6 +15,7 @@ COMPARED = [
     ("step U64: step", "plain U64: step"),
     ("step vcl 10 draws: step", "step vcl 10 draws of weights: step"),
     ("load folder: cold", "load with Keras: cold"),
+    ("load photos: cold", "load photos with Keras: cold"),
 ]
 
 

@@ -63,13 +63,27 @@ def make_source(kind, scale, scratch):
     return shutil.make_archive(scratch / "set", kind, jpegs(scale, scratch))
 
 
+def photos(scale, scratch):
+    """Of a phone's 12 megapixels, with an EXIF tag that turns them."""
+    folder, exif = scratch / "photos", Image.Exif()
+    if not folder.exists():
+        folder.mkdir()
+        exif[0x0112] = 6
+        coarse = np.random.RandomState(0).randint(0, 256, (300, 400, 3), np.uint8)
+        Image.fromarray(coarse).resize((4000, 3000), Image.Resampling.BICUBIC).save(folder / "0.jpg", exif=exif)
+        for index in range(1, 100 * scale):
+            shutil.copyfile(folder / "0.jpg", folder / f"{index}.jpg")
+    return folder
+
+
 def load(kind, scale, scratch):
-    config = lts_tf.PROGRAM.resolve({"seq": [make_source(kind, scale, scratch)], "data_dir": scratch})
+    source = photos(scale, scratch) if kind == "photos" else make_source(kind, scale, scratch)
+    config = lts_tf.PROGRAM.resolve({"seq": [source], "data_dir": scratch})
     return {state: once(lambda: load_tasks(config)) for state in ("cold", "cached")}
 
 
-def load_with_keras(scale, scratch):
-    folder, keras = jpegs(scale, scratch), load_tensorflow().keras
+def load_with_keras(make, scale, scratch):
+    folder, keras = make(scale, scratch), load_tensorflow().keras
     options = {"labels": None, "image_size": (64, 64), "crop_to_aspect_ratio": True, "shuffle": False, "verbose": False}
     return {
         "cold": once(lambda: sum(len(batch) for batch in keras.utils.image_dataset_from_directory(folder, **options)))
@@ -85,7 +99,7 @@ class Repeated:
     def stamp(self):
         return ""
 
-    def records(self):
+    def records(self, extras):
         pixels = np.asarray(Image.effect_mandelbrot((64, 64), (-2, -1, 1, 1), 100))[..., None] + np.uint8([0, 9, 18])
         for split, count in (("train", self.count), ("test", 256)):
             yield from array_records(split, np.broadcast_to(pixels, (count, 64, 64, 3)), None)
@@ -102,7 +116,8 @@ def whole_run(count, scale, scratch):
 
 
 CASES = {
-    **{f"load {kind}": functools.partial(load, kind) for kind in ("folder", "zip", "gztar", "npz", "tfds")},
-    "load with Keras": load_with_keras,
+    **{f"load {kind}": functools.partial(load, kind) for kind in ("folder", "photos", "zip", "gztar", "npz", "tfds")},
+    "load with Keras": functools.partial(load_with_keras, jpegs),
+    "load photos with Keras": functools.partial(load_with_keras, photos),
     **{f"run on {count:,}×scale images": functools.partial(whole_run, count) for count in (2000, 200_000)},
 }

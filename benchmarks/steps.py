@@ -17,6 +17,7 @@ def learner_for(program, settings):
     config = program.resolve({"seq": "digits,glyphs", "classes_per_task": 0, "max_steps": 2, **settings})
     tasks = load_tasks(config)
     channels = 3 if tasks.layout.size > 28 else 1
+    config = program.config_of(vars(config) | config.fitted(tasks.layout))
     learner = program.learner(config, replace(tasks.layout, channels=channels))
     learner.grow(1)
     learner.start_task()
@@ -61,7 +62,11 @@ CASES = {
     **{f"step {name}": lts(family_settings(name)) for name in FAMILIES},
     "step S28 bfloat16": lts({"precision": "bfloat16"}),
     **{f"plain {name}": functools.partial(plain, name) for name in ("S28", "U64")},
-    **{f"step fast {method}": lts({"recipe": "fast", "method": method}) for method in lts_tf.PROGRAM.methods},
+    **{
+        f"step fast {method}": lts({"recipe": "fast", "method": method})
+        for method in lts_tf.PROGRAM.methods
+        if method != "analytic"
+    },
     "step best lts": lts({"recipe": "best", "image_size": 32}),
     **{
         f"step conv {method}" if method != "vcl" else "step vcl": vcae({"method": method})

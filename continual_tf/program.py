@@ -73,7 +73,8 @@ class Program:
         """From `values` alone, as a run stores them. Those of parts that they do not choose are left out."""
         if values["method"] not in self.methods:
             raise UserError(f"The method '{values['method']}' is unknown here. Use the script that defines it.")
-        kind = base = self.methods[values["method"]].config or self.config
+        base: type = self.methods[values["method"]].config or self.config
+        kind: Any = base
         known, groups = self.fields(), list[type]()
         while waiting := [
             part.settings
@@ -88,7 +89,8 @@ class Program:
             raise UserError(f"Unknown setting '{name}'.{suggestion(name, known)}")
         own = {name: value for name, value in values.items() if name in fields_of(kind)}
         absent = [name for name in own if value_type(known[name]) is Maker and own[name] == OWN_NETWORK]
-        return kind(**own | dict.fromkeys(absent, not_given))
+        config: RunConfig = kind(**own | dict.fromkeys(absent, not_given))
+        return config
 
     def why_idle(self, name: str, config: RunConfig, layout: Layout) -> str:
         """What the setting `name` lacks in this run in order to do anything, or "" if it lacks nothing."""

@@ -25,6 +25,7 @@ _PRETRAINED = Part("lts_tf.class_encoders.closed_form:PretrainedEncoder", groups
 FROZEN_FEATURES = {
     "auto": Part("lts_tf.class_encoders.closed_form:PatchEncoder", groups.PatchSettings),
     "patches": Part("lts_tf.class_encoders.closed_form:PatchEncoder", groups.PatchSettings),
+    "random": Part("lts_tf.class_encoders.closed_form:ExpertEncoder", groups.ExpertSettings),
     **dict.fromkeys(("dinov2-small", "dinov2-base", "*"), _PRETRAINED),
 }
 CLASS_ENCODERS = {

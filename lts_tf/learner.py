@@ -46,8 +46,10 @@ class LtsLearner(ReplayLearner):
         """The teacher and the student that will draw and label past tasks are frozen."""
         if self.previous is not None:
             models.copy_weights(self.student, self.previous)
-        for part in (self.trainer, self.teacher, *self._with_classes):
-            part.start_task()
+        self.teacher.start_task()
+        self.trainer.start_task()
+        for encoder in self._with_classes:
+            encoder.start_task()
 
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
         """The new task's images, joined by replay, teach the student and then the teacher."""
@@ -70,7 +72,7 @@ class LtsLearner(ReplayLearner):
 
     def teach_student(self, lesson: Lesson, context: Context) -> Tensors:
         """Lines 9 to 11: the class (Eq. 22), the domain (Eq. 23), the ELBO (Eq. 18), and the adversary (Eq. 24)."""
-        class_logits, logged = None, {}
+        class_logits, logged = None, Tensors()
         if self.student.classes:
             class_logits, logged = self.class_encoder.learn(lesson, context)
             lesson = Lesson(*(thinned(part, self.config.vae_stride) for part in lesson))

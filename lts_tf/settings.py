@@ -256,7 +256,11 @@ class MetricSettings(Settings):
 class HeadSettings(Settings):
     """The closed-form head (any --features but none)"""
 
-    shrinkage: float = setting(0.02, "Added to the features' covariance, as a share of their mean variance; it grows when images are few.", low=1e-5)
+    shrinkage: float = setting(
+        0.02,
+        "Added to the features' covariance, as a share of their mean variance; it grows when images are few.",
+        low=1e-5,
+    )
 
 
 class PatchSettings(HeadSettings):
@@ -273,6 +277,12 @@ class PretrainedSettings(HeadSettings):
     """Pretrained features (--features=dinov2-small, dinov2-base or a folder)"""
 
     feature_size: int = setting(224, "The side at which the network reads images.", low=28, high=224)
+
+
+class ExpertSettings(HeadSettings):
+    """Random features of the pixels, with a head for each task (--features=random)"""
+
+    random_features: int = setting(3000, "Their number.", low=8, high=20_000, is_size=True)
 
 
 class AutoEncoderSettings(PatchSettings, TrainedEncoderSettings):

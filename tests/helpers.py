@@ -1,10 +1,12 @@
 """Small data, small networks and real processes for the tests."""
 
+import contextlib
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
 from continual_tf.data.layout import Layout, TaskInfo
@@ -35,6 +37,8 @@ TINY_VCAE = {
     "max_steps": 3,
     "steps_per_call": 1,
 }
+
+TINY_ANALYTIC = {"method": "analytic", "patches": "8,8"}
 
 
 def flags(settings):
@@ -91,6 +95,16 @@ class LastLosses(Observer):
 
     def stepped(self, phase, first, losses):
         self.losses[phase.name] = {name: values[-1] for name, values in losses.items()}
+
+
+@contextlib.contextmanager
+def eagerly():
+    """For a step or two of tiny networks, tracing costs more than it saves."""
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(False)
 
 
 def take_steps(program, settings, tasks=(-1,)):

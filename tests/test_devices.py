@@ -3,19 +3,33 @@
 import json
 import os
 import socket
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY_LTS, TINY_VCAE, assert_same_weights, finish, flags, start, take_steps, weights_of
+from helpers import (
+    TINY_ANALYTIC,
+    TINY_LTS,
+    TINY_VCAE,
+    assert_same_weights,
+    finish,
+    flags,
+    start,
+    take_steps,
+    weights_of,
+)
 from tensorflow.python.framework import kernels
 from test_learners import state
 from test_lifelong import wait_for_step
 
 import lts_tf
 import vcae_tf
+from continual_tf import UserError, runtime, startup
+from continual_tf.commands.training import tensorflow_failures
 from continual_tf.context import Context, Noise
 from continual_tf.data.sequence import load_tasks
+from lts_tf.classifiers import AnalyticLearner
 
 LTS = TINY_LTS | {"seq": "digits", "classes_per_task": 5, "max_steps": 1}
 VCAE = TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 1}
@@ -26,6 +40,8 @@ VCAE = TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 1}
     [
         (lts_tf, LTS),
         (lts_tf, {"seq": "digits", "classes_per_task": 5, "max_steps": 1, "batch_size": 16, "image_size": 16}),
+        (lts_tf, LTS | {"method": "derpp", "max_steps": 2}),
+        (lts_tf, LTS | TINY_ANALYTIC),
         (vcae_tf, VCAE),
         (vcae_tf, VCAE | {"method": "vcl", "draws": 3}),
         (vcae_tf, VCAE | {"method": "si"}),
@@ -40,7 +56,9 @@ def test_a_step_on_two_devices_equals_the_step_on_one(package, settings):
         assert two_losses[phase] == pytest.approx(losses, rel=2e-3, abs=2e-4)
     # Adam's first moments are the gradients. The weights would only show their signs.
     first, second = state(one), state(two)
-    for name in [name for name in first if "/first/" in name or name.endswith(("/mean", "/variance"))]:
+    for name in [
+        name for name in first if "/first/" in name or name.endswith(("/mean", "/variance", "/means", "/labels"))
+    ]:
         assert np.linalg.norm(first[name] - second[name]) <= 0.02 * np.linalg.norm(first[name]) + 1e-5, name
     for variable in two.variables().values():
         copies = (variable if isinstance(variable, tf.Variable) else variable.value).values
@@ -115,6 +133,49 @@ def test_every_op_of_a_step_has_a_gpu_kernel_with_and_without_xla(package, setti
         nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
         for devices in (("GPU", "DEFAULT"), ("XLA_GPU_JIT",)):
             assert {node.op for node in nodes if not has_kernel(node, devices)} <= {"Placeholder"}
+
+
+def pretend(monkeypatch, physical, visible):
+    devices = [tf.config.PhysicalDevice(f"/physical_device:GPU:{index}", "GPU") for index in range(physical)]
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind=None: devices)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: devices[:visible])
+    runtime._advise_on.cache_clear()
+    return runtime.Runtime(lts_tf.PROGRAM.resolve({"seq": "digits"}))
+
+
+def test_one_of_three_gpus_is_used_and_hidden_ones_are_not(monkeypatch, capsys):
+    assert pretend(monkeypatch, 3, 3).describe() == "1 GPU device, float32, XLA, 50 step(s) a call"
+    assert "--distribute=mirrored" in capsys.readouterr().err
+    assert pretend(monkeypatch, 3, 0).describe() == "1 CPU device, float32, 1 step(s) a call"
+    assert not capsys.readouterr().err
+
+
+def test_a_driver_without_a_gpu_gets_tensorflow_s_reason(monkeypatch, capsys):
+    log = "I0 port.cc:1] oneDNN is on\nE0 cuda_platform.cc:51] failed call to cuInit: CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(startup.shutil, "which", lambda name: name)
+    monkeypatch.setattr(startup.subprocess, "run", lambda *_, **__: SimpleNamespace(stderr=log))
+    startup.why_no_gpu.cache_clear()
+    pretend(monkeypatch, 0, 0)
+    assert capsys.readouterr().err.endswith("says:\nfailed call to cuInit: CUDA_ERROR_SYSTEM_DRIVER_MISMATCH\n")
+
+
+@pytest.mark.parametrize(
+    ("message", "distribute", "wording"),
+    [("No PTX compiler: ptxas not found", "off", "--noxla"), ("reset", "off", "reset"), ("reset", "workers", "worker")],
+)
+def test_only_a_run_with_workers_blames_a_worker(message, distribute, wording):
+    config = lts_tf.PROGRAM.resolve({"seq": "digits", "distribute": distribute})
+    with pytest.raises(UserError, match=wording), tensorflow_failures(config):
+        raise tf.errors.UnavailableError(None, None, message)
+
+
+def test_scores_are_computed_without_tf32(tmp_path, monkeypatch):
+    seen = []
+    enabled = tf.config.experimental.tensor_float_32_execution_enabled
+    monkeypatch.setattr(AnalyticLearner, "evaluate", lambda *_, **__: seen.append(enabled()) or {0: {"accuracy": 1}})
+    lts_tf.train(**TINY_ANALYTIC, seq="digits", workdir=tmp_path).evaluate()
+    assert seen == [False, False] and enabled()
 
 
 @pytest.mark.gpu

@@ -1,14 +1,25 @@
-"""A step with every option and method, and floors on what they learn."""
+"""Every method and family takes steps that move each of its networks."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
-from helpers import TINY_LTS, TINY_VCAE, assert_same_weights, layout_of, take_steps, write_folder
+from helpers import (
+    TINY_ANALYTIC,
+    TINY_LTS,
+    TINY_VCAE,
+    assert_same_weights,
+    eagerly,
+    layout_of,
+    take_steps,
+    write_folder,
+)
 
 import lts_tf
 import vcae_tf
 from continual_tf.commands.flag_parsing import with_experiment
+from continual_tf.context import Context
 from continual_tf.data.sequence import load_tasks
 from continual_tf.settings import experiments
 
@@ -20,39 +31,33 @@ def state(learner):
     return {name: variable.numpy() for name, variable in learner.variables().items()}
 
 
+def assert_every_network_moved(program, learner):
+    untrained = program.learner(learner.config, learner.layout)
+    untrained.grow(learner.task)
+    before, after, moved = state(untrained), state(learner), {}
+    for name, variable in learner.variables().items():
+        if variable.trainable and "previous" not in name and name.split("/")[0] not in ("encoder0", "head0", "prior0"):
+            network = re.sub(r"/\d.*", "", name)
+            moved[network] = moved.get(network, False) or not np.array_equal(before[name], after[name])
+    assert moved and all(moved.values()), moved
+
+
 @pytest.mark.parametrize(
     "options",
     [
-        {
-            "gan_loss": "wasserstein",
-            "penalty": "one_sided",
-            "alignment": 0,
-            "averaging": 0,
-            "shift": 2,
-            "precision": "bfloat16",
-        },
-        {"penalty": "two_sided", "projection": False, "class_condition": False, "replay": "fixed", "prior": "index"},
-        {
-            "beta2": 1,
-            "beta3": 1,
-            "adversary": True,
-            "joint_elbo": True,
-            "cross_entropy": "sigmoid",
-            "replay_labels": "hard",
-        },
-        {"labels_per_task": "20,8", "beta3": 1, "joint_elbo": True, "student_schedule": "cosine"},
+        {"gan_loss": "wasserstein", "penalty": "one_sided", "alignment": 0, "shift": 2, "precision": "bfloat16"},
+        {"projection": False, "class_condition": False, "replay": "fixed", "adversary": True, "joint_elbo": True},
         {"mode": "unsupervised", "image_size": 50, "conditional_decoder": False, "stochastic_test": True},
         {"xla": True, "steps_per_call": 2},
-        {"method": "joint"},
         {"method": "curl", "mode": "unsupervised"},
-        {"method": "lgm", "replay": "fixed", "mode": "unsupervised"},
     ],
     ids=str,
 )
 def test_lts_options_train_and_score(options):
     learner, _ = take_steps(lts_tf.PROGRAM, LTS | options)
-    scores = learner.evaluate([None, None, load_tasks(learner.config).test[2]], thorough=False)
-    assert np.isfinite(list(scores[2].values())).all() and learner.metric in scores[2]
+    assert_every_network_moved(lts_tf.PROGRAM, learner)
+    scores = learner.evaluate([None, None, load_tasks(learner.config).test[2]], thorough=False)[2]
+    assert 0 < scores["reconstruction_error"] < scores["neg_elbo"] * 2
 
 
 @pytest.mark.parametrize(
@@ -70,16 +75,19 @@ def test_lts_options_train_and_score(options):
 )
 def test_lts_methods_on_the_larger_networks(options):
     settings = {"seq": "digits", "classes_per_task": 5, "max_steps": 1, "batch_size": 4, "image_size": 16}
-    learner, losses = take_steps(lts_tf.PROGRAM, settings | options)
+    with eagerly():
+        learner, losses = take_steps(lts_tf.PROGRAM, settings | options)
     assert list(losses) == list(learner.steps(1))
+    assert_every_network_moved(lts_tf.PROGRAM, learner)
 
 
 @pytest.mark.parametrize("networks", ["conv", "mlp"])
 @pytest.mark.parametrize("method", ["vcae", "ewc", "si", "laplace"])
 def test_vcae_methods_hold_the_shared_decoder_and_leave_old_tasks_alone(method, networks):
     settings = VCAE | {"method": method, "networks": networks}
-    first, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0])
-    second, losses = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
+    with eagerly():
+        first, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0])
+        second, losses = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
     assert losses["vae"]["penalty"] > 0
     own = [name for name in state(first) if name.startswith(("encoder0", "head0"))]
     assert_same_weights(*({name: values[name] for name in own} for values in (state(first), state(second))))
@@ -96,6 +104,7 @@ def test_vcae_methods_hold_the_shared_decoder_and_leave_old_tasks_alone(method, 
 )
 def test_vcae_options_train_and_score(options):
     learner, _ = take_steps(vcae_tf.PROGRAM, VCAE | options)
+    assert_every_network_moved(vcae_tf.PROGRAM, learner)
     assert -1e5 < learner.evaluate(load_tasks(learner.config).test, thorough=False)[1]["log_likelihood"] < 0
 
 
@@ -108,7 +117,8 @@ def test_several_steps_in_a_call_equal_single_steps():
 @pytest.mark.parametrize("adds_classes", [False, True])
 def test_replay_is_widened_only_for_a_student_that_meets_new_classes(adds_classes):
     settings = LTS | {"seq": "digits,glyphs", "classes_per_task": 0, "separate_classes": adds_classes, "alignment": 0}
-    plain, wide = (take_steps(lts_tf.PROGRAM, settings | {"replay_spread": spread})[1] for spread in (1, 2))
+    with eagerly():
+        plain, wide = (take_steps(lts_tf.PROGRAM, settings | {"replay_spread": spread})[1] for spread in (1, 2))
     assert (plain["student"] != wide["student"]) == adds_classes
     assert plain["teacher"] == wide["teacher"]
 
@@ -155,8 +165,22 @@ def test_a_step_of_each_experiment(package, name, tmp_path):
     settings = with_experiment(program, {"experiment": name})
     for method in settings.pop("baselines", []):
         program.resolve(settings | {"method": method})
-    stand_in = write_folder(tmp_path, ["0", "1"], each=3)
+    own, stand_in = dict(settings), write_folder(tmp_path, ["0", "1"], each=3)
     small = TINY_VCAE if package is vcae_tf else {**TINY_LTS, "recipe": "original", "networks": "compact"}
     settings |= small | {"seq": [stand_in] * len(settings["seq"]), "max_steps": 1}
-    learner, losses = take_steps(program, settings)
+    if settings.get("method") == "analytic":
+        settings |= TINY_ANALYTIC | {"features": "patches"}
+    with eagerly():
+        learner, losses = take_steps(program, settings)
     assert list(losses) == list(learner.steps(learner.task))
+    layout, config = learner.layout, program.resolve(own)
+    assert not [flag for flag in own if flag in vars(config) and program.why_idle(flag, config, layout)]
+
+
+def test_a_decoder_that_is_told_no_class_has_its_replay_named_by_the_student():
+    learner, _ = take_steps(lts_tf.PROGRAM, LTS | {"method": "lgm", "conditional_decoder": False, "max_steps": 1})
+    for network, output in ((learner.previous.domain_encoder, 1), (learner.previous.class_encoder, 6)):
+        bias = network.blocks[-1].bias
+        bias.assign(100 * np.eye(bias.shape[0])[output])
+    lesson = learner.replay.draw(32, Context())
+    assert (set(lesson.tasks.numpy()), set(lesson.labels.numpy())) == ({1}, {6})

@@ -36,7 +36,7 @@ def logged(workdir):
     for path in sorted((workdir / "tensorboard").glob("events.*")):
         for event in LegacyEventFileLoader(str(path)).Load():
             for value in event.summary.value:
-                if value.tensor.dtype == tf.float32:
+                if value.metadata.plugin_data.plugin_name == "scalars":
                     points[value.tag].append((event.step, float(tf.make_ndarray(value.tensor))))
     return points
 

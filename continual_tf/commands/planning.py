@@ -53,7 +53,7 @@ def plan(program: Program, typed: Mapping[str, Any]) -> Plan:
     if "seq" in typed:
         typed["seq"] = as_specs(typed["seq"])
     given = with_experiment(program, typed)
-    several = CommandFlags(**{name: given.pop(name) or () for name in ("seeds", "baselines") if name in given})
+    several = CommandFlags(seeds=given.pop("seeds", None) or (), baselines=given.pop("baselines", None) or ())
     seeds, baselines = several.seeds, several.baselines
     if not all(seed.isdecimal() for seed in seeds) or len(set(map(int, seeds))) < len(seeds):
         raise UserError(f"--seeds takes different whole numbers, such as 0,1,2; not {','.join(seeds)}.")
@@ -175,7 +175,10 @@ def _check_outside(spec: str, config: RunConfig, root: Path) -> None:
 def _default_workdir(program: Program, config: RunConfig, several_seeds: bool) -> Path:
     """A name from the settings. It spells out what differs from the recipe, and paths add a hash."""
     plain = program.resolve({name: getattr(config, name) for name in ("seq", "recipe", "method", "seed")}).identity()
-    usual = {name: field.default for name, field in fields_of(type(config)).items()} | program.recipes[config.recipe]
+    usual = {
+        **{name: field.default for name, field in fields_of(type(config)).items()},
+        **program.recipes[config.recipe],
+    }
     tasks = re.sub(r"[^\w.+]+", "_", "+".join(map(sources.short_name, config.seq)))[:80]
     unusual = sorted((name, v) for name, v in config.identity().items() if v != plain.get(name, usual[name]))
     paths = [

@@ -12,6 +12,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
@@ -122,6 +123,7 @@ def _fill(entry: Path, source: Source, decoder: Decoder, choose_scales: Callable
     blobs = {"about": json.dumps(about).encode()} | {
         f"table{i}": each for i, each in enumerate(contents.tables.values())
     }
-    arrays = {name: getattr(contents, name) for name in _ARRAYS}
-    with replacing(entry / "contents.npz") as partial, open(partial, "wb", opener=private) as file:
-        np.savez(file, **arrays, **{name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()})
+    arrays: dict[str, Any] = {name: getattr(contents, name) for name in _ARRAYS}
+    arrays |= {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
+    with replacing(entry / "contents.npz") as partial, open(partial, "w+b", opener=private) as file:
+        np.savez(file, **arrays)

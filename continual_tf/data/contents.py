@@ -161,7 +161,7 @@ def _decode_chunk(decoder: Decoder, records: list[Record]) -> tuple[_Chunk, np.n
         chunk.paged += [name] * has_more_pages
         widen(chunk.spans, spans)
     images = images[: len(chunk.good)]
-    chunk.checksums = list(map(zlib.crc32, images))
+    chunk.checksums = [zlib.crc32(image.data) for image in images]
     # Lossy formats leave the channels of a grey picture up to 2 apart. The first image mostly settles it.
     chunk.has_colour = any(
         np.abs(some[..., 1:].astype(np.int16) - some[..., :1]).max(initial=0) > 2 for some in (images[:1], images[1:])

@@ -158,7 +158,7 @@ def _without_copies(train: Split, test: Split, contents: Contents, source: Sourc
         np.array([hash(image.tobytes()) for images, _ in split.subset(rows).chunks(256) for image in images], np.int64)
         for split, rows in zip((train, test), suspects, strict=True)
     ]
-    copies, copied = suspects[0][np.isin(*hashes)], np.isin(hashes[1], hashes[0]).sum()
+    copies, copied = suspects[0][np.isin(hashes[0], hashes[1])], np.isin(hashes[1], hashes[0]).sum()
     if 2 * copied > len(test):
         raise UserError(
             f"{source.location}: {copied:,} of its {len(test):,} test images are copies of training images, so "

@@ -81,11 +81,12 @@ def _tasks_of(dataset: Dataset, config: RunConfig, before: int) -> Iterator[tupl
     for repeat in range(config.repeats):
         seed = derive_seed(config.data_seed, before, repeat)
         angle = round(np.random.RandomState(seed).uniform(0, 180), 1)
-        suffix, change = {
+        changes: dict[str, tuple[str, dict[str, Any]]] = {
             "none": ("", {}),
             "permute": (f" permuted {repeat}", {"permutation": seed}),
             "rotate": (f" at {angle:g}°", {"rotation": angle}),
-        }[config.transform]
+        }
+        suffix, change = changes[config.transform]
         for name, labels in _cuts(dataset, config):
             yield name + suffix, labels, change
 

@@ -20,7 +20,7 @@ class Tasks:
     layout: Layout
     train: list[Split | None]
     test: list[Split | None]
-    outgrown: list[str] = field(default_factory=list)  # What learnt sources have gained since, as messages.
+    outgrown: list[str] = field(default_factory=list)  # Messages about images that stand where learnt ones did.
 
     def describe(self) -> str:
         layout = self.layout
@@ -102,7 +102,7 @@ def _reload(config: RunConfig, layout: Layout, index: int, finished: int, outgro
     if reading.version == 1 and os.path.isabs(place):
         format1.forget_cached(place, layout.size, cache.cache_folder(config.cache_dir))
     # It is looked for as it was typed; from another directory, that finds nothing.
-    is_here = not os.path.isabs(place) or any(map(os.path.exists, (sources.absolute(spec), data_dir / spec)))
+    is_here = not os.path.isabs(place) or os.path.exists(sources.absolute(spec)) or os.path.exists(data_dir / spec)
     try:
         source = sources.find(spec if is_here else place, data_dir, download=needed, version=reading.version)
         dataset = split_up(decoded(source, layout.size, config, reading, {}), config, layout.labelled)
@@ -120,10 +120,14 @@ def _reload(config: RunConfig, layout: Layout, index: int, finished: int, outgro
     else:
         change, has_gained = _change(layout, index, dataset)
         if source.location != place and dataset.test_fingerprint != first.test_fingerprint:
-            raise UserError(
+            message = (
                 f"This run learnt {spec} from {place}, and {source.location} holds other images. "
                 "Choose another --workdir for them."
             )
+            if needed or os.path.exists(place):
+                raise UserError(message)
+            outgrown.append(message)
+            return None
         if needed:
             raise UserError(
                 f"The training images of {source.name} have changed since this run began: {change}. "

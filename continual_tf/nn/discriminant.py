@@ -71,7 +71,7 @@ class Sums:
         ridge = np.float32(shrinkage * variance * (1 + self._width / counts.sum()))
         covariance[np.diag_indices(self._width)] += ridge
         factor = linalg.cho_factor(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-        probes = np.random.RandomState(0).choice(np.float32([-1, 1]), (self._width, 32))
+        probes = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (self._width, 32))
         solved = linalg.cho_solve(factor, np.hstack([offsets.T, probes]), check_finite=False)
         directions = solved[:, : len(counts)]
         # tr(Σ (Σ + ridge)⁻¹), the squared length of one image's noise, by Hutchinson's estimator.
@@ -129,15 +129,19 @@ class ClosedFormClassifier(Composite):
         _, found = tf.while_loop(lambda start, _: start < count, more, (0, found), parallel_iterations=2)
         return tf.ensure_shape(tf.reshape(found.stack(), [-1, width])[:count], [x.shape[0], width])
 
+    def scores(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The logits, and those that each class's mean would get."""
+        return features @ self.kernel + self.bias, tf.convert_to_tensor(self.lengths)
+
     def judge(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The logits, and how likely the highest is to be right."""
-        logits = features @ self.kernel + self.bias
+        logits, lengths = self.scores(features)
         best = tf.one_hot(tf.argmax(logits, 1), self.outputs_count)
         top = tf.reduce_max(logits, 1)
         # With a single class there is no rival, and nothing to be sure of.
         rivals = tf.reduce_logsumexp(logits - 2e9 * best, 1)
         log_odds = tf.where(rivals > -1e8, top - rivals, 0.0)
-        return logits, _confidence(log_odds, top / tf.reduce_sum(best * self.lengths, 1))
+        return logits, _confidence(log_odds, top / tf.reduce_sum(best * lengths, 1))
 
     def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
-        return self.judge(self.extract(x, context))[0]
+        return self.scores(self.extract(x, context))[0]

@@ -71,8 +71,8 @@ def setting(
             it says so and goes on.
     """
     rule = {"help": help, "choices": choices, "parts": parts, "low": low, "high": high, "changes": changes}
-    rule |= {"needs": [needs] if isinstance(needs, Need) else needs, "is_size": is_size}
-    return dataclasses.field(default=default, metadata=rule)
+    effect = {"needs": [needs] if isinstance(needs, Need) else needs, "is_size": is_size}
+    return dataclasses.field(default=default, metadata={**rule, **effect})
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -100,8 +100,12 @@ class Settings:
         return chosen_part(fields_of(type(self))[name], getattr(self, name)).load()
 
 
-@functools.cache
 def fields_of(group: type) -> dict[str, dataclasses.Field[Any]]:
+    return _fields_of(group)
+
+
+@functools.cache
+def _fields_of(group: type) -> dict[str, dataclasses.Field[Any]]:
     fields, hints = {field.name: field for field in dataclasses.fields(group)}, typing.get_type_hints(group)
     for name, field in fields.items():
         field.type = hints[name]  # It is a string under `from __future__ import annotations`.

@@ -68,7 +68,7 @@ class RunFolder:
         if not self.config.exists():
             raise UserError(f"{self.path} is not a run folder: it has no config.json.")
         with _reading(self.config) as content:
-            stored = Stored(**content | {"layout": Layout.from_json(content["layout"])})
+            stored = Stored(**{**content, "layout": Layout.from_json(content["layout"])})
         if program and stored.program != program:
             raise UserError(f"{self.path} was made by run_{stored.program}.py, not run_{program}.py.")
         return stored

@@ -46,7 +46,7 @@ def write(learner: Learner, target: Path, step: int, *, is_ours: bool = False) -
         if not target.exists():
             new.rename(target)
             return target
-        for name in [_ABOUT, *files]:  # If this is cut short, the checksums show it.
+        for name in [_ABOUT, *map(Path, files)]:  # If this is cut short, the checksums show it.
             (target / name).parent.mkdir(exist_ok=True)
             (new / name).replace(target / name)
     return target

@@ -20,6 +20,7 @@ from continual_tf.learner import Phase, Tensors
 from continual_tf.nn import models
 from continual_tf.nn.dinov2 import Dinov2, locate
 from continual_tf.nn.discriminant import ClosedFormClassifier, Sums
+from continual_tf.nn.experts import Experts, RandomFeatures
 from continual_tf.nn.patches import FITTED_IMAGES, Patches
 from lts_tf.class_encoders.base import ClassEncoder
 from lts_tf.lesson import Lesson
@@ -54,8 +55,11 @@ class ClosedFormEncoder(ClassEncoder):
 
     def build(self, outputs: int) -> keras.Model:
         self.sums.widen(outputs)
-        self.network = ClosedFormClassifier(features=self.features, outputs_count=outputs, low=self.learner.low)
+        self.network = self.make_network(features=self.features, outputs_count=outputs, low=self.learner.low)
         return self.network
+
+    def make_network(self, **parts: Any) -> ClosedFormClassifier:
+        return ClosedFormClassifier(**parts)
 
     def make_previous(self, outputs: int) -> keras.Model:
         return self.network
@@ -71,9 +75,9 @@ class ClosedFormEncoder(ClassEncoder):
         images = self.learner.layout.tasks[task].train_size
         return {"sums": self.config.capped(math.ceil(images / self._batch(task)))}
 
-    @abc.abstractmethod
     def _batch(self, task: int) -> int:
-        """Images in a step."""
+        """Each step also passes over the whole scatter, so steps are long. 24 divides among most sets of devices."""
+        return min(1200, 24 * math.ceil(self.learner.layout.tasks[task].train_size / 24))
 
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
         """Only the new task's images are read, once each. In a semi-supervised run, only those with labels."""
@@ -105,7 +109,7 @@ class ClosedFormEncoder(ClassEncoder):
     def test_answers(self, test: Split, outputs: Sequence[int]) -> Answers:
         """A test set is scored after every task, so its features wait in a file that has no name."""
         if id(test) not in self._test_features:
-            file = tempfile.TemporaryFile()  # noqa: SIM115
+            file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
             for images, _ in test.chunks(64):
                 file.write(self._extract(images).numpy().data)
             self._test_features[id(test)] = test, file
@@ -133,10 +137,6 @@ class PatchEncoder(ClosedFormEncoder):
     def fit_features(self, first_task: Split) -> None:
         self.features.fit(first_task.images(slice(FITTED_IMAGES)) / np.float32(255), self.learner.seed("patches"))
 
-    def _batch(self, task: int) -> int:
-        """Each step also passes over the whole scatter, so steps are long. 24 divides among most sets of devices."""
-        return min(1200, 24 * math.ceil(self.learner.layout.tasks[task].train_size / 24))
-
 
 class PretrainedEncoder(ClosedFormEncoder):
     def make_features(self) -> Dinov2:
@@ -146,4 +146,27 @@ class PretrainedEncoder(ClosedFormEncoder):
         locate(self.config.features)
 
     def _batch(self, task: int) -> int:
-        return 120
+        return min(120, super()._batch(task))
+
+
+class ExpertEncoder(ClosedFormEncoder):
+    """Each task's head is solved from that task's sums alone."""
+
+    network: Experts
+
+    def make_features(self) -> RandomFeatures:
+        return RandomFeatures(self.learner.layout.shape, self.config.random_features)
+
+    def make_network(self, **parts: Any) -> Experts:
+        return Experts(tasks=self.learner.task + 1, **parts)
+
+    def start_task(self) -> None:
+        for variable in self.variables().values():
+            variable.assign(tf.zeros(variable.shape))
+
+    def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
+        yield from super().phases(train)
+        self.network.keep(self.learner.task, self.sums.means)
+
+    def parameter_count(self) -> int:
+        return super().parameter_count() * self.network.tasks
