@@ -36,8 +36,8 @@ class FlowTeacher(Teacher):
         return forward(generator, tf.concat([noisy * time, time, asked], 1), context)
 
     def step(self, real, conditions, context):
-        real = tf.reshape(real, [len(real), -1])
-        time = context.noise.uniform("time", [len(real), 1])
+        real = tf.reshape(real, [real.shape[0], -1])
+        time = context.noise.uniform("time", [real.shape[0], 1])
         noisy = time * real + (1 - time) * context.noise.normal("start", real.shape)
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.square(self.clean(self.generator, noisy, time, conditions, context) - real))

@@ -21,10 +21,12 @@ class DerppLearner(ErLearner):
         config, buffer, new = self.config, self.buffer, Lesson.of(batch, self.low, self.outputs)
         places = [buffer.choose(new.x.shape[0], context.noise.fork(use)) for use in ("logits", "labels")]
         for_logits, for_labels = (buffer.read(each, new) for each in places)
-        x = ops.random_shift(tf.concat([new.x, for_logits.x, for_labels.x], 0), config.shift, context.noise)
+        x = ops.random_shift(new.joined(for_logits, for_labels).x, config.shift, context.noise)
         stored = tf.gather(self.logits, places[0])  # 0 where the buffer is empty, or the output came later.
         with tf.GradientTape() as tape:
-            now, again, labelled = tf.split(self.class_encoder.logits(x, context), 3)
+            now, again, labelled = tf.unstack(
+                tf.reshape(self.class_encoder.logits(x, context), [-1, 3, self.outputs]), 3, 1
+            )
             logged = {
                 "class": self.class_loss(new, now),
                 "logits": tf.reduce_mean(tf.where(stored != 0, tf.square(again - stored), 0.0)),

@@ -21,9 +21,9 @@ class Lesson(NamedTuple):
         """Replay is half of a batch, however many tasks it stands for. With these weights all tasks count equally."""
         return tf.where(self.tasks < task, float(task), 1.0) * (2 / (task + 1))
 
-    def joined(self, other: "Lesson") -> "Lesson":
+    def joined(self, *others: "Lesson") -> "Lesson":
         """Row by row in turn, so that a batch divided among devices keeps the order that it has on one."""
-        pairs = zip(self, other, strict=True)
+        pairs = zip(self, *others, strict=True)
         return Lesson(*(tf.reshape(tf.stack(pair, 1), [-1, *pair[0].shape[1:]]) for pair in pairs))
 
     @property

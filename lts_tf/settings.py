@@ -209,7 +209,7 @@ class GanSettings(Settings):
         1.0,
         "Widens the noise of the student's replay, in tasks that add classes.",
         high=4,
-        needs=[LABELS, Need("--replay=fresh", lambda config, _: config.replay == "fresh")],
+        needs=[LABELS, Need("--replay=fresh", lambda config, _: config.replay not in ("fixed", "buffer", "none"))],
     )
 
 

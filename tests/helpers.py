@@ -38,7 +38,7 @@ TINY_VCAE = {
     "steps_per_call": 1,
 }
 
-TINY_ANALYTIC = {"method": "analytic", "patches": "8,8"}
+TINY_ANALYTIC = {"method": "analytic", "features": "patches", "patches": "8,8"}
 
 
 def flags(settings):

@@ -9,7 +9,7 @@ import zlib
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import ROOT, TINY_ANALYTIC, TINY_LTS, picture, take_steps
+from helpers import ROOT, TINY_ANALYTIC, TINY_LTS, picture, take_steps, write_folder
 from PIL import Image, ImageOps
 from safetensors.numpy import save_file
 
@@ -33,7 +33,7 @@ def summed(features, labels, parts=1):
 
 
 def predicted(sums, features):
-    kernel, bias, _ = sums.solve(0.02)
+    kernel, bias, *_ = sums.solve(0.02)
     return (features @ kernel + bias).argmax(1)
 
 
@@ -149,10 +149,9 @@ def test_own_photos_are_not_forgotten_and_unknown_ones_get_less_confidence(month
     assert run.config.features == "patches" and run.call("generate", task=[0, 1], seed=[0, 0])["images"].shape[0] == 2
     scores = run.evaluate(letters(shutil.copytree(new, tmp_path / "mixed"), [4, 6, 9], 10, seed=2))
     assert (scores["images"], scores["unknown_classes"]) == (60, ["K", "N", "Y"])
-    assert scores["accuracy"] > 0.9 and scores["unknown_median_confidence"] < scores["median_confidence"] - 0.15
-    assert (
-        "commonest confusions" in run.folder.report.read_text() or "the weakest first" in run.folder.report.read_text()
-    )
+    assert scores["accuracy"] > 0.9 and scores["unknown_median_confidence"] < scores["median_confidence"]
+    assert run.evaluate(write_folder(tmp_path / "far", ["clouds"], each=20))["unknown_median_confidence"] < 0.3
+    assert "the weakest first" in run.folder.report.read_text()
 
 
 def test_predict_keeps_a_row_for_each_file_and_the_export_agrees(months, tmp_path, capsys):

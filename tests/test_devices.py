@@ -33,13 +33,15 @@ from lts_tf.classifiers import AnalyticLearner
 
 LTS = TINY_LTS | {"seq": "digits", "classes_per_task": 5, "max_steps": 1}
 VCAE = TINY_VCAE | {"seq": "digits", "classes_per_task": 5, "max_steps": 1}
+# Adam's first step follows each gradient's sign, so the generator would see the rounding of the critic's smallest ones.
+STILL = {"critic_rate": 0}
 
 
 @pytest.mark.parametrize(
     ("package", "settings"),
     [
         (lts_tf, LTS),
-        (lts_tf, {"seq": "digits", "classes_per_task": 5, "max_steps": 1, "batch_size": 16, "image_size": 16}),
+        (lts_tf, {"seq": "digits", "classes_per_task": 5, "max_steps": 1, "batch_size": 16, "image_size": 16} | STILL),
         (lts_tf, LTS | {"method": "derpp", "max_steps": 2}),
         (lts_tf, LTS | TINY_ANALYTIC),
         (vcae_tf, VCAE),

@@ -169,7 +169,7 @@ def test_a_step_of_each_experiment(package, name, tmp_path):
     small = TINY_VCAE if package is vcae_tf else {**TINY_LTS, "recipe": "original", "networks": "compact"}
     settings |= small | {"seq": [stand_in] * len(settings["seq"]), "max_steps": 1}
     if settings.get("method") == "analytic":
-        settings |= TINY_ANALYTIC | {"features": "patches"}
+        settings |= TINY_ANALYTIC
     with eagerly():
         learner, losses = take_steps(program, settings)
     assert list(losses) == list(learner.steps(learner.task))

@@ -5,7 +5,7 @@ RanPAC (McDonnell et al., 2023). It keeps each class's count and mean, and one m
 """
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -18,6 +18,16 @@ from continual_tf.nn.models import Composite
 
 BANDS = 8  # The scatter is symmetric, so it is kept as bands of rows that start at the diagonal.
 LIFT = 0.1
+
+
+class Head(NamedTuple):
+    """The last axis is the class."""
+
+    kernel: Any
+    bias: Any
+    lengths: Any  # The logit that a class's own mean gets.
+    means: Any
+    spreads: Any  # The squared distance from its class's mean that a new image is expected to have.
 
 
 class Sums:
@@ -51,8 +61,8 @@ class Sums:
         ops.assign(self.means, self.means + share * moved)
         ops.assign(self.counts, self.counts + added)
 
-    def solve(self, shrinkage: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The kernel and the bias of `ClosedFormClassifier`, and the logit that each class's mean would get.
+    def solve(self, shrinkage: float) -> Head:
+        """The head for the images so far.
 
         After whitening by the covariance within classes, a score is the image's length along its class's
         direction. Each class counts equally, however many images it has, and the part of a mean's length that
@@ -82,21 +92,32 @@ class Sums:
         lengths = np.sqrt(squares + lift)
         temperature = _temperature(lengths[seen].mean(), noise / counts.sum())
         bias = np.where(seen, (lift - centre @ directions) / lengths / temperature, -1e9)
-        return directions / lengths / temperature, bias, lengths / temperature
+        spreads = variance * self._width * (1 + 1 / np.maximum(counts, 1))
+        return Head(directions / lengths / temperature, bias, lengths / temperature, means.T, spreads)
 
 
-# No image is kept to calibrate on. The constants of the next two functions were fitted once, to the validation
+def scores_of(features: tf.Tensor, head: Head) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    logits = features @ head.kernel + head.bias
+    squares = tf.reduce_sum(tf.square(features), 1, keepdims=True) + tf.reduce_sum(tf.square(head.means), 0)
+    strangeness = tf.math.divide_no_nan(squares - 2 * (features @ head.means), head.spreads)
+    return logits, tf.math.divide_no_nan(logits, head.lengths), strangeness
+
+
+# No image is kept to calibrate on. The constants of the next two functions were chosen once, on the validation
 # images of 15 problems with 2 to 100 classes and both kinds of features, some of whose classes were withheld.
 
 
 def _temperature(length: float, leverage: float) -> float:
     """Scores overstate most where classes seem far apart, and where few images stand behind many features."""
-    return float(0.42 * length**0.28 * np.exp(0.5 * leverage))
+    return float(0.52 * length**0.26 * np.exp(0.56 * leverage))
 
 
-def _confidence(log_odds: tf.Tensor, reach: tf.Tensor) -> tf.Tensor:
-    """`reach` is 1 at the class's mean and 0 amid all classes, where images of an unknown class tend to lie."""
-    return tf.sigmoid(0.55 * log_odds + tf.minimum(reach, 1.5) - 0.94)
+def _is_known(reach: tf.Tensor, strangeness: tf.Tensor) -> tf.Tensor:
+    """An image of an unknown class tends to lie amid the classes, or far from them all.
+
+    `reach` is 1 at the chosen class's mean and 0 amid all classes. `strangeness` is 1 at the usual distance from it.
+    """
+    return tf.sigmoid(7 * tf.minimum(reach, 1) - 2.5 - 3 * tf.nn.relu(strangeness - 1.5))
 
 
 @keras.saving.register_keras_serializable("continual_tf")
@@ -110,11 +131,16 @@ class ClosedFormClassifier(Composite):
 
     def __init__(self, **parts: Any) -> None:
         super().__init__(**parts)
-        self.kernel = self.add_weight(
-            (self.features.width, self.outputs_count), "zeros", trainable=False, name="kernel"
-        )
-        self.bias = self.add_weight((self.outputs_count,), "zeros", trainable=False, name="bias")
-        self.lengths = self.add_weight((self.outputs_count,), "ones", trainable=False, name="lengths")
+        rows = Head([self.features.width], [], [], [self.features.width], [])
+        self.head = self.add_head(*(((*each, self.outputs_count)) for each in rows))
+
+    def add_head(self, *shapes: tuple[int, ...]) -> list[keras.Variable]:
+        named = zip(Head._fields, shapes, strict=True)
+        return [self.add_weight(shape, "zeros", trainable=False, name=name) for name, shape in named]
+
+    def assign(self, head: Head) -> None:
+        for weight, value in zip(self.head, head, strict=True):
+            weight.assign(value)
 
     def extract(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
         """The features, a few images at a time, so that memory does not follow the batch."""
@@ -129,19 +155,15 @@ class ClosedFormClassifier(Composite):
         _, found = tf.while_loop(lambda start, _: start < count, more, (0, found), parallel_iterations=2)
         return tf.ensure_shape(tf.reshape(found.stack(), [-1, width])[:count], [x.shape[0], width])
 
-    def scores(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The logits, and those that each class's mean would get."""
-        return features @ self.kernel + self.bias, tf.convert_to_tensor(self.lengths)
+    def scores(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """For each image and class: the logit, the reach and the strangeness."""
+        return scores_of(features, Head(*self.head))
 
     def judge(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The logits, and how likely the highest is to be right."""
-        logits, lengths = self.scores(features)
-        best = tf.one_hot(tf.argmax(logits, 1), self.outputs_count)
-        top = tf.reduce_max(logits, 1)
-        # With a single class there is no rival, and nothing to be sure of.
-        rivals = tf.reduce_logsumexp(logits - 2e9 * best, 1)
-        log_odds = tf.where(rivals > -1e8, top - rivals, 0.0)
-        return logits, _confidence(log_odds, top / tf.reduce_sum(best * lengths, 1))
+        logits, *signs = self.scores(features)
+        reach, strangeness = (tf.gather(each, tf.argmax(logits, 1), batch_dims=1) for each in signs)
+        return logits, tf.reduce_max(tf.nn.softmax(logits), 1) * _is_known(reach, strangeness)
 
     def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
         return self.scores(self.extract(x, context))[0]

@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from continual_tf.context import INFERENCE, Context
-from continual_tf.nn.discriminant import ClosedFormClassifier
+from continual_tf.nn.discriminant import ClosedFormClassifier, Head, scores_of
 
 
 @keras.saving.register_keras_serializable("continual_tf")
@@ -35,26 +35,28 @@ class RandomFeatures(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("continual_tf")
 class Experts(ClosedFormClassifier):
+    """Its weights have one more axis, the task."""
+
     tasks: int
 
-    def __init__(self, **parts: Any) -> None:
-        super().__init__(**parts)
-        self.heads = [
-            self.add_weight((self.tasks, *each.shape), "zeros", trainable=False, name=f"each_{each.name}")
-            for each in (self.kernel, self.bias, self.lengths)
-        ]
-        self.means = self.add_weight((self.tasks, *self.kernel.shape), "zeros", trainable=False, name="means")
+    def add_head(self, *shapes: tuple[int, ...]) -> list[keras.Variable]:
+        return super().add_head(*((self.tasks, *shape) for shape in shapes))
 
-    def keep(self, task: int, means: tf.Tensor) -> None:
-        """Keeps the head that was solved last as that of `task`, whose classes have `means`."""
-        newest = (self.kernel, self.bias, self.lengths, tf.transpose(means))
-        for table, value in zip((*self.heads, self.means), newest, strict=True):
-            table.value[task].assign(value)
+    def assign(self, head: Head) -> None:
+        """As the newest task's."""
+        for weight, value in zip(self.head, head, strict=True):
+            weight.value[self.tasks - 1].assign(value)
 
-    def scores(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        kernels, biases, lengths = self.heads
-        closeness = tf.einsum("nd,tdc->ntc", features, self.means) - tf.reduce_sum(tf.square(self.means), 1) / 2
-        is_learnt = (biases > -1e8) & (lengths > 0)
-        task = tf.one_hot(tf.argmax(tf.reduce_max(tf.where(is_learnt, closeness, -1e30), 2), 1), self.tasks)
-        logits = tf.einsum("nd,tdc->ntc", features, kernels) + tf.where(is_learnt, biases, -1e9)
-        return tf.einsum("ntc,nt->nc", logits, task), task @ lengths
+    def scores(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        heads = [Head(*each) for each in zip(*map(tf.unstack, self.head), strict=True)]
+        logits, reach, strangeness = (
+            tf.stack(each, 1) for each in zip(*(scores_of(features, head) for head in heads), strict=True)
+        )
+        every = Head(*self.head)
+        is_learnt = (every.bias > -1e8) & (every.lengths > 0)  # Outputs that came later are all 0.
+        distances = tf.where(is_learnt, strangeness * every.spreads, float("inf"))
+        task = tf.argmin(tf.reduce_min(distances, 2), 1)
+        logits, reach, strangeness = (
+            tf.gather(each, task, batch_dims=1) for each in (tf.where(is_learnt, logits, -1e9), reach, strangeness)
+        )
+        return logits, reach, strangeness

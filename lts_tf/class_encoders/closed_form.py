@@ -69,7 +69,7 @@ class ClosedFormEncoder(ClassEncoder):
 
     def parameter_count(self) -> int:
         """Of the head."""
-        return math.prod(self.network.kernel.shape)
+        return math.prod(self.network.head[0].shape)
 
     def steps(self, task: int) -> dict[str, int]:
         images = self.learner.layout.tasks[task].train_size
@@ -87,9 +87,7 @@ class ClosedFormEncoder(ClassEncoder):
         if not task and not self.sums.counts.numpy().any():
             self.fit_features(shuffled)
         yield Phase("sums", one_pass(shuffled, self._batch(task)), self._add, watched=False, has_long_steps=True)
-        solution = self.sums.solve(self.config.shrinkage)
-        for weight, value in zip((self.network.kernel, self.network.bias, self.network.lengths), solution, strict=True):
-            weight.assign(value)
+        self.network.assign(self.sums.solve(self.config.shrinkage))
 
     def _add(self, batch: Tensors, context: Context) -> Tensors:
         labels = batch["labels"]
@@ -152,8 +150,6 @@ class PretrainedEncoder(ClosedFormEncoder):
 class ExpertEncoder(ClosedFormEncoder):
     """Each task's head is solved from that task's sums alone."""
 
-    network: Experts
-
     def make_features(self) -> RandomFeatures:
         return RandomFeatures(self.learner.layout.shape, self.config.random_features)
 
@@ -163,10 +159,3 @@ class ExpertEncoder(ClosedFormEncoder):
     def start_task(self) -> None:
         for variable in self.variables().values():
             variable.assign(tf.zeros(variable.shape))
-
-    def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
-        yield from super().phases(train)
-        self.network.keep(self.learner.task, self.sums.means)
-
-    def parameter_count(self) -> int:
-        return super().parameter_count() * self.network.tasks
