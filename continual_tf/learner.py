@@ -83,7 +83,8 @@ class Learner(abc.ABC, Generic[ConfigT]):
             if not own.is_alike(stored, self.blueprints[role]):
                 raise UserError(f"The run was trained with another {role}. Give that one, or choose another workdir.")
         variables = self.variables()
-        for name in variables.keys() ^ values.keys():
+        # Format 1 has no usual logits, without which the confidence is the softmax's own until the next task ends.
+        for name in (variables.keys() ^ values.keys()) - {"usual/logits", "usual/spread"}:
             raise UserError(f"The checkpoint does not fit the settings in config.json: they differ in {name}.")
         load_variables(variables, values)
 

@@ -52,6 +52,9 @@ class ErLearner(ClassifierLearner):
         self.buffer.offer(new, context.noise)
         return logged
 
+    def reminders(self, count: int) -> Iterator[tf.Tensor]:
+        yield ops.to_float(self.buffer.images[: min(count, int(self.buffer.offered))], self.low)
+
     def class_loss(self, lesson: Lesson, logits: tf.Tensor) -> tf.Tensor:
         each = losses.labelled_cross_entropy(self.config.cross_entropy, lesson.targets, logits)
         return tf.reduce_mean(

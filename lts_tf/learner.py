@@ -21,6 +21,7 @@ from continual_tf.nn import models
 from lts_tf import losses, networks
 from lts_tf.base import ReplayLearner
 from lts_tf.class_encoders.base import ClassEncoder
+from lts_tf.conditions import past_tasks
 from lts_tf.config import LtsConfig
 from lts_tf.lesson import Lesson, thinned
 from lts_tf.replays.base import Replay
@@ -137,6 +138,12 @@ class LtsLearner(ReplayLearner):
 
     def generate(self, tasks: tf.Tensor, context: Context) -> tf.Tensor:
         return self.teacher.draw(self.teacher.generator, self.teacher.conditions.draw(tasks, context.noise), context)
+
+    def reminders(self, count: int) -> Iterator[tf.Tensor]:
+        """Batches of about `count` drawings of the tasks before this one."""
+        for start in range(0, count, 50):
+            noise = Noise((self.seed("reminders"), start))
+            yield self.generate(past_tasks(50, self.task, noise), Context(noise))
 
     def samples(self, task: int, count: int, seed: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """The task's classes in turn."""

@@ -44,6 +44,7 @@ def reading(path, **options):
         ({"seg_train/seg_train/a": 2, "seg_train/seg_train/b": 2, "seg_test/seg_test/a": 1}, (["a", "b"], 4, ["a"])),
         ({"train/a/images": 2, "train/b/images": 2, "val/a": 1, "test/images": 4}, (["a", "b"], 4, ["a"])),
         ({"bullet_train": 3, "test_tube": 3}, (["bullet_train", "test_tube"], 4, ["test_tube", "bullet_train"])),
+        ({"train_clean/a": 2, "train_clean/b": 2, "test_noisy/b": 1}, (["a", "b"], 4, ["b"])),
         ({"train/Cat": 2, "train/dog": 2, "test/cat": 1}, (["Cat", "dog"], 4, ["Cat"])),
         ({"train/007": 2, "train/010": 2, "test/7": 1}, (["007", "010"], 4, ["007"])),
     ],
@@ -79,6 +80,9 @@ def table(row, header=""):
         ("labels.csv", table("{}.png;{}\r\n", "sep=;\r\nfile;class\r\n").encode("cp1252")),
         ("labels.txt", table("images\\{}.png\t{}\r\n").encode("utf-16")),
         ("labels.csv", table("{0},{2},{1},{0}.png\n", ",width,label,file\n").encode()),
+        ("labels.csv", table("{0}.png,3,4,{1},\n", "image_224,x,y,class_name\n").encode()),
+        ("train_split.csv", table("{0}.png,{1}\n", "file,label\n").encode()),
+        ("labels.json", json.dumps({f"{file}.png": {"label": label} for file, label in ROWS}).encode()),
         ("images/boxes.txt", table("{0}.png\t{1}\t0\t{2}\t31\t31\n").encode()),
         ("dataset.json", json.dumps({"labels": [[f"images/{file}.png", label] for file, label in ROWS]}).encode()),
         ("labels.json", json.dumps(dict(ROWS)).encode()),
@@ -113,7 +117,7 @@ def test_a_table_gives_splits_and_overrules_numbered_shards(tmp_path):
     [
         ("id,sex,age\n0,m,3\n1,f,3\n2,m,4\n3,f,4\n", "several columns .*sex, age.*--label_column"),
         ("id,label\n0,a\n1,b\n2,a\n3,b\n0,b\n", "the class b, and it also has a"),
-        ("id,label\n0,a\n1,b\n2,a\n3,\n", "without a class, such as 3.png"),
+        ("id,label\n0,a\n1,b\n2,a\n3,#N/A\n", "without a class, such as 3.png"),
     ],
 )
 def test_doubtful_tables_are_refused(tmp_path, text, cause):
@@ -123,6 +127,25 @@ def test_doubtful_tables_are_refused(tmp_path, text, cause):
     assert reading(tmp_path, label_column="none")[0] == []
     if "sex" in text:
         assert reading(tmp_path, label_column="sex")[0] == ["f", "m"]
+
+
+def test_folds_and_tables_without_labels_are_named(tmp_path, capsys):
+    write_folder(tmp_path, [""], each=10)
+    for name, files in {"train1": "01234", "test1": "56789", "train2": "56789", "test2": "01234", "notes": "x"}.items():
+        (tmp_path / f"{name}.txt").write_text("".join(f"{file}.png\n" for file in files))
+    (tmp_path / "empty.json").touch()
+    assert reading(tmp_path)[:2] == ([], 9)
+    said = capsys.readouterr().err
+    assert all(part in said for part in ("more than one split", "found in notes.txt", "empty.json is not valid"))
+
+
+def test_folders_beside_a_table_that_says_something_else_are_refused(tmp_path):
+    build(tmp_path, {"part_1": 2, "part_2": 2})
+    (tmp_path / "meta.csv").write_text("path,dx,sex\npart_1/0,a,m\npart_1/1,b,f\npart_2/0,a,f\npart_2/1,b,m\n")
+    for options, cause in (({}, "several columns"), ({"label_column": "diagnosis"}, "no table .* has the column")):
+        with pytest.raises(UserError, match=cause):
+            load(tmp_path, **options)
+    assert reading(tmp_path, label_column="dx")[0] == ["a", "b"]
 
 
 def test_whatever_is_left_out_is_named(tmp_path, capsys):

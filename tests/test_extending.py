@@ -24,13 +24,14 @@ from keras import layers
 
 import lts_tf
 import vcae_tf
-from continual_tf import Task, UserError
+from continual_tf import Method, Task, UserError
 from continual_tf.commands.planning import plan
 from continual_tf.context import Context, Noise
 from continual_tf.data import embedded
 from continual_tf.nn import models
 from continual_tf.nn.layers import Block, Stack
 from continual_tf.store.recorder import Recorder
+from vcae_tf.baselines import LaplaceLearner
 from vcae_tf.layers import BayesianDense
 
 X, Y, _ = embedded.glyphs(60, seed=0)
@@ -183,3 +184,14 @@ def test_each_example_runs(name, tmp_path, monkeypatch):
     assert all(str(stored[flag]).removesuffix(".0") == value for flag, value in own)
     assert len(json.loads((folder / "results.json").read_text())["tasks"]) == 2
     assert (folder / "saved_model/saved_model.pb").exists()
+
+
+def test_a_method_that_names_no_config_has_the_settings_of_those_it_builds_on(monkeypatch):
+    class L2Learner(LaplaceLearner):
+        def end_task(self, train):
+            self.anchor.add([tf.fill(weight.shape, 1000.0) for weight in self.anchor.weights], recentre=True)
+
+    monkeypatch.setitem(vcae_tf.PROGRAM.methods, "l2", Method(L2Learner, {"strength": 10.0}))
+    with eagerly():
+        _, losses = take_steps(vcae_tf.PROGRAM, TINY_VCAE | {"seq": "digits", "method": "l2"}, tasks=[0, 1])
+    assert losses["vae"]["penalty"] > 0

@@ -55,7 +55,7 @@ def test_reports_and_exports_replace_only_their_own_files(run, tmp_path):
         path.write_text("mine")
     with pytest.raises(SystemExit, match=r"results\.tex .* would be overwritten"):
         run_lts(report)
-    with pytest.raises(UserError, match="does not hold earlier predictions"):
+    with pytest.raises(UserError, match="would be overwritten"):
         run.predict(tmp_path / "scans", output=mine[0])
     again(run, photos(tmp_path / "more", ["bird"], first=20)).export()
     assert [path.read_text() for path in mine] == ["mine"] * 3
@@ -157,6 +157,12 @@ def test_a_run_of_format_1_keeps_its_reading_and_loses_its_originals(tmp_path):
     board.picture("reconstructions", images[0], 1)
     sizes = board.sizes()
     board.close()
+
+    png = base64.b64encode((workdir / "figures/reconstructions_after_task_0.png").read_bytes()).decode()
+    page = f'<h2>Results after the last task</h2><img alt="Reconstructions: After" src="data:image/png;base64,{png}">'
+    (workdir / "report.html").write_text(page)
+    lts_tf.load(workdir).rewind()
+    assert not shows(pictures_in(workdir), images)
 
     run = lts_tf.load(workdir)
     before = run.results["matrices"]

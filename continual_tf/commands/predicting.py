@@ -12,10 +12,10 @@ from continual_tf.data.contents import Contents
 from continual_tf.data.files import File, Folder
 from continual_tf.data.label_tables import PREDICTION_HEADER
 from continual_tf.data.layout import Reading
-from continual_tf.data.names import TEST, class_key
+from continual_tf.data.names import class_key
 from continual_tf.data.sources import Source
 from continual_tf.data.split import Split
-from continual_tf.data.structure import UNUSED, structure_of
+from continual_tf.data.structure import structure_of
 from continual_tf.errors import UserError, note
 from continual_tf.evaluation import classification
 from continual_tf.reporting.tables import as_cell
@@ -55,7 +55,7 @@ def as_csv(rows: Sequence[Prediction]) -> str:
 
 
 def scores(learner: "Learner", source: Source, images: Split, contents: Contents, reading: Reading) -> dict[str, Any]:
-    """Of the set's test split if it has one, else of all its images. Classes that were never learnt count apart."""
+    """Of the set's test or validation split, or else of all of it. Classes that were never learnt count apart."""
     structure = structure_of(contents, source, reading)
     known = {class_key(name): name for name in learner.class_names()}
     classes, labels = structure.classes, structure.labels
@@ -67,7 +67,7 @@ def scores(learner: "Learner", source: Source, images: Split, contents: Contents
         classes, labels = [lone], np.zeros_like(labels)
     for message in structure.notes:
         note(f"{source.name}: {message}")
-    scored = structure.splits == TEST if TEST in structure.splits else structure.splits != UNUSED
+    scored = structure.splits == max(structure.splits)  # Test, else validation, else all.
     answers = learner.answers(images.subset(scored))
     truth = np.array([known.get(class_key(name), name) for name in classes])[labels[scored]]
     answered, is_known = np.array(learner.class_names())[answers.chosen], np.isin(truth, list(known.values()))

@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from continual_tf import atomic
 from continual_tf.commands import planning, predicting, training
 from continual_tf.commands.predicting import Prediction
 from continual_tf.data import dataset, memory, sources
 from continual_tf.data.contents import Contents
-from continual_tf.data.label_tables import PREDICTION_HEADER
 from continual_tf.data.layout import Reading
 from continual_tf.data.sequence import load_tasks
 from continual_tf.data.split import Split
@@ -116,14 +114,14 @@ class Run:
     def predict(self, images: Any, output: str | Path = "") -> list[Prediction]:
         """The class of each file under `images`, and how likely it is to be right. `output` gets them as CSV."""
         target = Path(output).expanduser()
-        if output and target.exists() and not _holds_predictions(target):
-            raise UserError(f"{target} exists and does not hold earlier predictions. Choose another --output.")
+        owned = OwnedFiles(target.parent)
+        if output and not (target.is_file() and not target.stat().st_size):
+            owned.check([target.name], "Choose another --output.")
         source, split, contents = self._read(images)
         with self._computing():
             rows = predicting.predictions(self._classifier(), str(images), source, split, contents)
         if output:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            atomic.write_text(target, predicting.as_csv(rows))
+            owned.write({target.name: predicting.as_csv(rows).encode(errors="replace")})
         return rows
 
     def rewind(self) -> str:
@@ -254,9 +252,3 @@ class Run:
         for message in tasks.outgrown:
             note(message)
         return tasks.test
-
-
-def _holds_predictions(path: Path) -> bool:
-    header = ",".join(PREDICTION_HEADER).encode()
-    with path.open("rb") as file:
-        return file.readline(100).strip() in (header, b"") and (file.tell() > 1 or not file.read(1))

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from continual_tf.data.names import SPLIT_WORDS, TEST, TRAIN, VALIDATION, is_plain, split_named
+from continual_tf.data.names import SPLIT_WORDS, TEST, TRAIN, VALIDATION, is_plain, split_named, words
 from continual_tf.data.reader import Parts
 from continual_tf.errors import UserError, listed
 
@@ -53,21 +53,19 @@ def _splits_among(siblings: set[str], where: str) -> dict[str, tuple[int, str]]:
     """
     named = {name: found for name in siblings if (found := split_named(name))}
     rests = [{rest for split, rest in named.values() if (split == TRAIN) == training} for training in (True, False)]
+    # bullet_train and test_tube are classes, but train_clean and test_noisy are splits.
+    in_step = any(all(words(name)[end].lower() in SPLIT_WORDS for name in named) for end in (0, -1))
+    agree = bool(rests[0] & rests[1]) or "" in rests[0] | rests[1] or (in_step and all(rests))
     if len(named) < len(siblings):
-        # Among many folders, bullet_train and test_tube are classes.
+        # Among many folders, only the bare words are taken for splits.
         plain = {split for name, (split, _) in named.items() if len(siblings) <= 5 or name.lower() in SPLIT_WORDS}
-        if TRAIN in plain and plain & {TEST, VALIDATION} and _agree(*rests):
+        if TRAIN in plain and plain & {TEST, VALIDATION} and agree:
             stray = min(siblings - named.keys()) or "loose images"
             raise UserError(f"{where} has folders for training and testing, and also {stray}. Move that out.")
         return {}
-    if not _agree(*rests):
+    if not agree:
         return {}
     return {name: (split, rest if len(rests[0]) > 1 else "") for name, (split, rest) in named.items()}
-
-
-def _agree(training: set[str], testing: set[str]) -> bool:
-    """Whether what the names say besides their split lets them be splits of one set."""
-    return bool(training & testing) or "" in training | testing
 
 
 def _remove_wrappers(places: list[Place]) -> str:

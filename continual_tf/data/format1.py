@@ -19,7 +19,7 @@ from continual_tf.data.split import UNLABELLED
 from continual_tf.data.structure import Structure
 from continual_tf.errors import UserError
 
-_SPLITS = {word: split for word, split in SPLIT_WORDS.items() if not word.startswith("eval")}
+_SPLITS = {word: SPLIT_WORDS[word] for word in ("train", "training", "val", "valid", "validation", "test", "testing")}
 
 
 def scales_of(source: Source, spans: scales.Scales) -> scales.Scales:

@@ -7,7 +7,7 @@ TRAIN, VALIDATION, TEST = range(3)
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(("test", "testing", "holdout"), TEST),
 }
 # Words that say that a folder holds images, and not which.
 PLAIN_WORDS = frozenset(
@@ -53,7 +53,7 @@ def is_plain(name: str) -> bool:
 
 def class_key(name: str) -> str:
     """Names with one key are one class: Cat and cat, or 007 and 7. Single letters keep their case."""
-    name = name.strip()
+    name = " ".join(name.split())
     return (name.lstrip("0") or "0") if name.isdecimal() else name.casefold() if len(name) > 1 else name
 
 

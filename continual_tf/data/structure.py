@@ -40,13 +40,15 @@ def structure_of(contents: Contents, source: Source, reading: Reading, needs_cla
     notes: list[str] = []
     findings = label_tables.Findings()
     if contents.tables and reading.label_column != "none":
-        by_folder = [places[folder].split for folder in contents.folder_of]
-        findings = label_tables.read(contents.tables, contents.paths(), by_folder, reading.label_column)
+        outermost, folder_of = classes_at(places, reading.class_level or "1"), contents.folder_of.tolist()
+        images = label_tables.Images(
+            contents.paths(), [places[f].split for f in folder_of], [outermost[f] for f in folder_of]
+        )
+        findings = label_tables.read(contents.tables, images, reading.label_column)
         notes += findings.notes
     splits = np.array([place.split or TRAIN for place in places], np.int8)[contents.folder_of]
-    for image, split in findings.splits.items():
-        if places[contents.folder_of[image]].split is None:
-            splits[image] = split
+    if not splits.any() and TRAIN in [findings.splits.get(image, TRAIN) for image in range(len(splits))]:
+        splits[list(findings.splits)] = list(findings.splits.values())  # Folders that give splits come first.
     try:
         names = _class_names(contents, places, findings, reading, notes)
         labels, classes = _numbered(names, notes)
@@ -74,16 +76,18 @@ def _class_names(
     names = [by_folder[folder] for folder in contents.folder_of.tolist()]
     doubt = "" if reading.class_level else doubt_about_level(places)
     tables = listed(findings.used, 3)
-    if reading.label_column not in ("", "none") and not findings.used and not any(names):
+    if reading.label_column not in ("", "none") and not findings.used and (contents.tables or not any(names)):
         raise ValueError(f"no table of its images has the column '{reading.label_column}'")
-    if findings.doubts and not doubt and not any(names):
+    if findings.doubts and not doubt and not (reading.class_level and any(names)):
         raise ValueError(f"{findings.doubts[0]}. --label_column=none ignores tables")
     notes += [f"a table is not used: {each}" for each in findings.doubts]
+    if findings.unused and not findings.labels and not any(names):
+        notes.append(f"no labels of its images were found in {listed(findings.unused, 5)}")
 
     # What the table calls each folder's class, where it lists images that have both.
     pairs = {(names[image], class_key(label)) for image, label in findings.labels.items() if names[image]}
     folder_called = {label: folder for folder, label in pairs}
-    agree = len(pairs) == len(folder_called) == len({folder for folder, _ in pairs})
+    agree = label_tables.is_one_to_one(pairs)
     are_shards = all(folder.isdecimal() for folder, _ in pairs)
     if pairs and (reading.label_column or (not reading.class_level and (doubt or (are_shards and not agree)))):
         names, doubt, folder_called = [""] * len(names), "", {}
@@ -107,7 +111,7 @@ def _numbered(names: list[str], notes: list[str]) -> tuple[np.ndarray, list[str]
     for name in sorted(counts.keys() - {""}, key=lambda name: (-counts[name], name)):  # The commonest names its class.
         spellings.setdefault(class_key(name), []).append(name)
     if several := [" and ".join(each) for each in spellings.values() if len(each) > 1 and not each[0].isdecimal()]:
-        notes.append(f"names that differ only in case are one class: {listed(several)}")
+        notes.append(f"names that differ only in case or spacing are one class: {listed(several)}")
     groups = sorted(spellings.values(), key=lambda each: class_order(each[0]))
     labels = {name: label for label, each in enumerate(groups) for name in each} | {"": UNLABELLED}
     return np.array([labels[name] for name in names], np.int32), [each[0] for each in groups]

@@ -112,7 +112,7 @@ def _temperature(length: float, leverage: float) -> float:
     return float(0.52 * length**0.26 * np.exp(0.56 * leverage))
 
 
-def _is_known(reach: tf.Tensor, strangeness: tf.Tensor) -> tf.Tensor:
+def is_known(reach: tf.Tensor | float, strangeness: tf.Tensor | float) -> tf.Tensor:
     """An image of an unknown class tends to lie amid the classes, or far from them all.
 
     `reach` is 1 at the chosen class's mean and 0 amid all classes. `strangeness` is 1 at the usual distance from it.
@@ -163,7 +163,7 @@ class ClosedFormClassifier(Composite):
         """The logits, and how likely the highest is to be right."""
         logits, *signs = self.scores(features)
         reach, strangeness = (tf.gather(each, tf.argmax(logits, 1), batch_dims=1) for each in signs)
-        return logits, tf.reduce_max(tf.nn.softmax(logits), 1) * _is_known(reach, strangeness)
+        return logits, tf.reduce_max(tf.nn.softmax(logits), 1) * is_known(reach, strangeness)
 
     def call(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
         return self.scores(self.extract(x, context))[0]

@@ -44,11 +44,12 @@ def check_free(folder: Path) -> None:
 
 
 def _beside(page: Path) -> OwnedFiles:
-    """A report that no manifest lists, such as one of format 1, is known by its content."""
+    """A report that no manifest lists, as in format 1, is known by its content and by being written at once."""
     owned = OwnedFiles(page.parent)
     if page.is_file() and _MARKS[".html"] in page.read_bytes() and not owned.lists(page.name):
         tables = [page.with_suffix(suffix) for suffix in (".csv", ".tex")]
         ours = [path for path in tables if path.is_file() and path.read_bytes().startswith(_MARKS[path.suffix])]
+        ours = [path for path in ours if path.stat().st_mtime < page.stat().st_mtime + 60]
         charts = [
             f"figures/{path.name}" for path in page.parent.glob("figures/*") if path.name.startswith(f"{page.stem}_")
         ]

@@ -1,6 +1,8 @@
 """Brings a run folder of format 1 to the present format, when it is next written to."""
 
 import io
+import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +30,13 @@ def upgrade(folder: RunFolder) -> None:
                 path.unlink()
         for path in folder.tensorboard.glob("events.out.tfevents.*"):
             _blank_reconstructions(path)
+        if folder.report.exists():
+            written = folder.report.stat().st_mtime  # By which its tables are known to be unedited.
+            with replacing(folder.report) as partial:
+                partial.write_bytes(
+                    re.sub(rb'<img alt="(Reconstructions|Latent space): [^>]*>', b"", folder.report.read_bytes())
+                )
+            os.utime(folder.report, (written, written))
         note(f"Pictures in {folder.path} that showed your own images are removed.")
     if stored.format_version < FORMAT_VERSION:
         folder.store(replace(stored, format_version=FORMAT_VERSION))
