@@ -192,7 +192,7 @@ _BEST = _FAST | {
     "averaging": 0.998,
     "shift": 2,
     "class_rate": 3e-3,
-    "patches": "192,1280",
+    "patches": "256,2048",
 }
 _PHOTOS = {"method": "analytic", "features": "dinov2-small", "image_size": 224, "precision": "auto"}
 

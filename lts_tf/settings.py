@@ -277,6 +277,7 @@ class PretrainedSettings(HeadSettings):
     """Pretrained features (--features=dinov2-small, dinov2-base or a folder)"""
 
     feature_size: int = setting(224, "The side at which the network reads images.", low=28, high=224)
+    textures: bool = setting(True, "Adds colours and textures from patches, which tell look-alike classes apart.")
 
 
 class ExpertSettings(HeadSettings):

@@ -82,6 +82,7 @@ ELSEWHERE = {
     "method",
     "likelihood_samples",
     "feature_size",
+    "textures",
     *fields_of(DataSettings),
     *fields_of(ScenarioSettings),
 }

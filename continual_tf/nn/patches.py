@@ -89,6 +89,11 @@ class Patches(keras.layers.Layer):
         self.second.fit(_in_chunks(lambda x: self._middle(self.first.matches(x, "float32")), images), random)
 
     def call(self, images: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+        parts = self.maps(images, context)
+        return tf.concat([tf.reshape(part, [tf.shape(part)[0], part.shape[1:].num_elements()]) for part in parts], 1)
+
+    def maps(self, images: tf.Tensor, context: Context) -> list[tf.Tensor]:
+        """Each layer's pooled cells; then, for colour, how each differs from the mirror image's."""
         images = _shrunk(images)
         is_mirrored = self._channels > 1
         first = self.first.matches(tf.concat([images, images[:, :, ::-1]], 0) if is_mirrored else images, context.dtype)
@@ -97,7 +102,7 @@ class Patches(keras.layers.Layer):
         if is_mirrored:
             pairs = [tf.split(part / 2, 2) for part in parts]
             parts = [a + b for a, b in pairs] + [(a - b)[..., : a.shape[-1] // LOPSIDED_SHARE] for a, b in pairs]
-        return tf.concat([tf.reshape(part, [tf.shape(part)[0], part.shape[1:].num_elements()]) for part in parts], 1)
+        return parts
 
     def _middle(self, matches: tf.Tensor) -> tf.Tensor:
         pooled = tf.reshape(_pooled(matches, MIDDLE_SIDE), [-1, matches.shape[-1]])

@@ -22,6 +22,7 @@ from continual_tf.nn.dinov2 import Dinov2, locate
 from continual_tf.nn.discriminant import ClosedFormClassifier, Sums
 from continual_tf.nn.experts import Experts, RandomFeatures
 from continual_tf.nn.patches import FITTED_IMAGES, Patches
+from continual_tf.nn.textures import WithTextures
 from lts_tf.class_encoders.base import ClassEncoder
 from lts_tf.lesson import Lesson
 
@@ -137,8 +138,13 @@ class PatchEncoder(ClosedFormEncoder):
 
 
 class PretrainedEncoder(ClosedFormEncoder):
-    def make_features(self) -> Dinov2:
-        return Dinov2(self.config.features, self.config.feature_size)
+    def make_features(self) -> keras.Layer:
+        network = Dinov2(self.config.features, self.config.feature_size)
+        return WithTextures(network) if self.config.textures else network
+
+    def fit_features(self, first_task: Split) -> None:
+        if self.config.textures:
+            self.features.fit()
 
     def check(self) -> None:
         locate(self.config.features)
