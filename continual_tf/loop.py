@@ -13,7 +13,7 @@ from continual_tf.data.sequence import Tasks
 from continual_tf.data.split import Split
 from continual_tf.errors import Interrupted, UserError
 from continual_tf.learner import Learner, Phase
-from continual_tf.runtime import Runtime
+from continual_tf.runtime import Runtime, release_memory
 from continual_tf.store.checkpoints import Progress
 from continual_tf.store.results import Results
 
@@ -57,6 +57,7 @@ class Loop:
                     with self.runtime.scope():
                         learner.grow(task)
                     learner.start_task()
+                    release_memory()
                 lengths, before = learner.steps(task), 0
                 for phase in learner.phases(train):
                     if progress.task_step < before + lengths[phase.name]:

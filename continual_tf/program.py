@@ -86,7 +86,8 @@ class Program:
             groups += waiting
             kind = composed(base, tuple(groups))
         for name in values.keys() - known.keys():
-            raise UserError(f"Unknown setting '{name}'.{suggestion(name, known)}")
+            hint = suggestion(name, known) or " If it belongs to a part of your own, use the script that registers it."
+            raise UserError(f"Unknown setting '{name}'.{hint}")
         own = {name: value for name, value in values.items() if name in fields_of(kind)}
         absent = [name for name in own if value_type(known[name]) is Maker and own[name] == OWN_NETWORK]
         config: RunConfig = kind(**own | dict.fromkeys(absent, not_given))

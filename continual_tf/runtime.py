@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import gc
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context as eager
 from tensorflow.python.framework import ops as framework
 
 from continual_tf import startup
@@ -126,6 +128,12 @@ def exact_float32() -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def release_memory() -> None:
+    """The last task's graphs are cycles whose size Python does not see, and TensorFlow caches their kernels."""
+    gc.collect()
+    eager.context().clear_kernel_cache()
 
 
 @contextlib.contextmanager

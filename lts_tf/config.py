@@ -22,16 +22,12 @@ REPLAYS = {
 }
 _TRAINED = Part("lts_tf.class_encoders.trained:TrainedEncoder", groups.TrainedEncoderSettings)
 _PRETRAINED = Part("lts_tf.class_encoders.closed_form:PretrainedEncoder", groups.PretrainedSettings)
-FROZEN_FEATURES = {
-    "auto": Part("lts_tf.class_encoders.closed_form:PatchEncoder", groups.PatchSettings),
+CLASS_ENCODERS = {
+    "none": _TRAINED,
+    "auto": Part(_TRAINED.implementation, groups.AutoEncoderSettings),
     "patches": Part("lts_tf.class_encoders.closed_form:PatchEncoder", groups.PatchSettings),
     "random": Part("lts_tf.class_encoders.closed_form:ExpertEncoder", groups.ExpertSettings),
     **dict.fromkeys(("dinov2-small", "dinov2-base", "*"), _PRETRAINED),
-}
-CLASS_ENCODERS = {
-    "none": _TRAINED,
-    **FROZEN_FEATURES,
-    "auto": Part(_TRAINED.implementation, groups.AutoEncoderSettings),
 }
 
 
@@ -105,7 +101,7 @@ class CurlConfig(ReplayConfig):
 class AnalyticConfig(RunConfig):
     """The closed-form classifier alone (--method=analytic)"""
 
-    features: str = setting("patches", "The frozen features that it reads; auto is patches.", parts=FROZEN_FEATURES)
+    features: str = setting("patches", "The frozen features that it reads; auto is patches.", parts=CLASS_ENCODERS)
 
     def check(self) -> None:
         if self.features == "none":

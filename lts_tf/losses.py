@@ -54,7 +54,8 @@ def reparameterise(distribution: tfd.Normal, normal: tf.Tensor) -> tf.Tensor:
 
 def gumbel_softmax(logits: tf.Tensor, uniform: tf.Tensor, temperature: float) -> tf.Tensor:
     """Eq. 20, from uniform noise."""
-    gumbel = tfd.Gumbel(0.0, 1.0).quantile(tf.maximum(uniform, 1e-20))
+    # Not tfd.Gumbel: its bijector's cache is global, and would keep every graph that it was traced in.
+    gumbel = -tf.math.log(-tf.math.log(tf.maximum(uniform, 1e-20)))
     return tf.nn.softmax((tf.math.log(tf.nn.softmax(logits) + 1e-10) + gumbel) / temperature)
 
 

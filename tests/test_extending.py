@@ -168,10 +168,14 @@ def test_each_example_runs(name, tmp_path, monkeypatch):
     path = ROOT / "examples" / f"{name}.py"
     own = re.findall(r"--(\w+)=([\w.]+)", path.read_text("utf-8").splitlines()[0])
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [name, *flags(TINY_LTS | dict(own) | {"seq": "digits,glyphs"})])
+    monkeypatch.setattr(
+        sys,
+        "argv",
+        [name, *flags((TINY_LTS if "features" not in dict(own) else {}) | dict(own) | {"seq": "digits,glyphs"})],
+    )
     train = lts_tf.train
     monkeypatch.setattr(lts_tf, "train", lambda **given: train(**given | (TINY_LTS if "max_steps" in given else {})))
-    registries = [lts_tf.PROGRAM.methods, lts_tf.TEACHERS, lts_tf.REPLAYS]
+    registries = [lts_tf.PROGRAM.methods, lts_tf.TEACHERS, lts_tf.REPLAYS, lts_tf.CLASS_ENCODERS]
     before = list(map(dict, registries))
     try:
         runpy.run_path(str(path), run_name="__main__")

@@ -1,6 +1,7 @@
 """Kills, damage, added tasks and conflicting commands. The kills are of real processes."""
 
 import errno
+import gc
 import json
 import shutil
 import signal
@@ -267,3 +268,16 @@ def test_a_run_that_predates_a_setting_is_averaged_with_later_seeds(finished, un
     (finished / "config.json").write_text(json.dumps(stored))
     [both] = groups.group(lts_tf.PROGRAM, [RunFolder(finished), RunFolder(unbroken("lts"))])
     assert both.label == "lts, fast, 2 seeds"
+
+
+@pytest.mark.parametrize("program", PACKAGES)
+def test_no_graph_outlives_its_run(tmp_path, program):
+    def graphs():
+        gc.collect()
+        return sum(isinstance(each, tf.Graph) for each in gc.get_objects())
+
+    counts = []
+    for name in "ab":  # TensorFlow makes a few graphs of its own the first time.
+        PACKAGES[program].train(**SETTINGS[program] | {"max_steps": 1, "seq": "digits"}, workdir=tmp_path / name)
+        counts.append(graphs())
+    assert counts[1] <= counts[0]

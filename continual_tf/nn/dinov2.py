@@ -78,6 +78,7 @@ class Dinov2(keras.layers.Layer):
     named after their checksum, which keeps a run from being opened with other weights.
     """
 
+    takes_context = True
     chunk = 4  # Images at a time.
 
     def __init__(self, source: str, side: int = 224, **options: Any) -> None:
@@ -87,7 +88,6 @@ class Dinov2(keras.layers.Layer):
         self._patch, self._heads = config["patch_size"], config["num_attention_heads"]
         self._depth, self._width = config["num_hidden_layers"], config["hidden_size"]
         self._grid, self._epsilon = max(1, round(side / self._patch)), config["layer_norm_eps"]
-        self.width = self._width * (min(CLASS_TOKENS, self._depth) + math.ceil(self._depth / 2))
         checksum = 0
         for name in sorted(values):
             checksum = zlib.crc32(values[name].data, checksum)

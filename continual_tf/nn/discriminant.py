@@ -14,7 +14,7 @@ from scipy import linalg
 
 from continual_tf import ops
 from continual_tf.context import INFERENCE, Context
-from continual_tf.nn.models import Composite
+from continual_tf.nn.models import Composite, forward
 
 BANDS = 8  # The scatter is symmetric, so it is kept as bands of rows that start at the diagonal.
 LIFT = 0.1
@@ -125,13 +125,14 @@ class ClosedFormClassifier(Composite):
     """From images between `low` and 1 to logits, through frozen `features`."""
 
     takes_context = True
-    features: Any
+    features: Any  # Any Keras layer. Its `chunk`, if it has one, is the number of images that it reads at once.
+    width: int
     outputs_count: int
     low: float
 
     def __init__(self, **parts: Any) -> None:
         super().__init__(**parts)
-        rows = Head([self.features.width], [], [], [self.features.width], [])
+        rows = Head([self.width], [], [], [self.width], [])
         self.head = self.add_head(*(((*each, self.outputs_count)) for each in rows))
 
     def add_head(self, *shapes: tuple[int, ...]) -> list[keras.Variable]:
@@ -144,11 +145,11 @@ class ClosedFormClassifier(Composite):
 
     def extract(self, x: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
         """The features, a few images at a time, so that memory does not follow the batch."""
-        x, chunk, width = (x - self.low) / (1 - self.low), self.features.chunk, self.features.width
+        x, chunk, width = (x - self.low) / (1 - self.low), getattr(self.features, "chunk", 64), self.width
         count = tf.shape(x)[0]
 
         def more(start: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            rows = self.features.call(x[start : start + chunk], context)
+            rows = tf.reshape(forward(self.features, x[start : start + chunk], context.inference()), [-1, width])
             return start + chunk, found.write(start // chunk, tf.pad(rows, [(0, chunk - tf.shape(rows)[0]), (0, 0)]))
 
         found = tf.TensorArray(tf.float32, (count + chunk - 1) // chunk, element_shape=[chunk, width])

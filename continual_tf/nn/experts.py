@@ -11,7 +11,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from continual_tf.context import INFERENCE, Context
 from continual_tf.nn.discriminant import ClosedFormClassifier, Head, scores_of
 
 
@@ -28,7 +27,7 @@ class RandomFeatures(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {"shape": self._shape, "width": self.width}
 
-    def call(self, images: tf.Tensor, context: Context = INFERENCE) -> tf.Tensor:
+    def call(self, images: tf.Tensor) -> tf.Tensor:
         pixels = tf.reshape(images, [-1, self.kernel.shape[0]])
         return tf.nn.relu((pixels - tf.reduce_mean(pixels, 1, keepdims=True)) @ self.kernel)
 

@@ -58,12 +58,13 @@ class Dictionary(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("continual_tf")
 class Patches(keras.layers.Layer):
-    """From images in [0, 1] to `width` features. `sizes` are those of the two dictionaries.
+    """From images in [0, 1] to features. `sizes` are those of the two dictionaries.
 
     A photograph's class seldom depends on left and right, so colour images are averaged with their mirror
     images, which is worth twice the data. A few features keep the difference, for the classes that need it.
     """
 
+    takes_context = True
     chunk = 8  # Images whose responses fit the processor's cache.
 
     def __init__(self, channels: int, sizes: Sequence[int], **options: Any) -> None:
@@ -72,8 +73,6 @@ class Patches(keras.layers.Layer):
         self.first = Dictionary(sizes[0], channels, whitening=0.03, contrast=0.2, threshold=1.0)
         self.second = Dictionary(sizes[1], MIDDLE_CHANNELS, whitening=1.0, contrast=1.0, threshold=1.3)
         self.narrowing = self.add_weight((2 * sizes[0], MIDDLE_CHANNELS), "zeros", trainable=False, name="narrowing")
-        lopsided = [2 * size // LOPSIDED_SHARE * (channels > 1) for size in sizes]
-        self.width = sum(cells**2 * (2 * size + more) for cells, size, more in zip(CELLS, sizes, lopsided, strict=True))
         self.built = True
 
     def get_config(self) -> dict[str, Any]:

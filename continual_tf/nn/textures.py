@@ -17,15 +17,12 @@ WEIGHT = 2.0  # Of the textures, which are first scaled to length 1, like each o
 class WithTextures(keras.layers.Layer):
     """The features of `network`, then `Patches` pooled over the whole image."""
 
+    takes_context = True
+
     def __init__(self, network: Any, **options: Any) -> None:
         super().__init__(**{**options, "autocast": False, "dtype": "float32"})
-        sizes = (128, 512)
         self.network = keras.saving.deserialize_keras_object(network) if isinstance(network, dict) else network
-        self.patches, self.chunk, self.width = (
-            Patches(3, sizes),
-            self.network.chunk,
-            self.network.width + 2 * sum(sizes),
-        )
+        self.patches, self.chunk = Patches(3, (128, 512)), self.network.chunk
         self.built = True
 
     def get_config(self) -> dict[str, Any]:

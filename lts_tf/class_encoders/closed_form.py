@@ -35,12 +35,11 @@ class ClosedFormEncoder(ClassEncoder):
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
-        self._sums: Sums | None = None
         self._test_features: dict[int, tuple[Split, IO[bytes]]] = {}
 
     @abc.abstractmethod
     def make_features(self) -> keras.Layer:
-        """A layer from images in [0, 1] to `width` features, which is called on `chunk` images at a time."""
+        """Any Keras layer or model, from images in [0, 1] to features. It is never trained."""
 
     def fit_features(self, first_task: Split) -> None:
         """Once, before the first task's sums."""
@@ -49,14 +48,19 @@ class ClosedFormEncoder(ClassEncoder):
     def features(self) -> keras.Layer:
         return self.make_features()
 
-    @property
+    @functools.cached_property
+    def width(self) -> int:
+        return int(tf.size(models.forward(self.features, tf.zeros([1, *self.learner.layout.shape]))))
+
+    @functools.cached_property
     def sums(self) -> Sums:
-        self._sums = self._sums or Sums(self.features.width)
-        return self._sums
+        return Sums(self.width)
 
     def build(self, outputs: int) -> keras.Model:
         self.sums.widen(outputs)
-        self.network = self.make_network(features=self.features, outputs_count=outputs, low=self.learner.low)
+        self.network = self.make_network(
+            features=self.features, width=self.width, outputs_count=outputs, low=self.learner.low
+        )
         return self.network
 
     def make_network(self, **parts: Any) -> ClosedFormClassifier:
@@ -112,7 +116,7 @@ class ClosedFormEncoder(ClassEncoder):
             for images, _ in test.chunks(64):
                 file.write(self._extract(images).numpy().data)
             self._test_features[id(test)] = test, file
-        file, width = self._test_features[id(test)][1], self.features.width
+        file, width = self._test_features[id(test)][1], self.width
         file.seek(0)
         blocks = iter(lambda: file.read(4 * width * _SCORED_AT_ONCE), b"")
         judged = (
