@@ -27,7 +27,7 @@ CLASS_ENCODERS = {
     "auto": Part(_TRAINED.implementation, groups.AutoEncoderSettings),
     "patches": Part("lts_tf.class_encoders.closed_form:PatchEncoder", groups.PatchSettings),
     "random": Part("lts_tf.class_encoders.closed_form:ExpertEncoder", groups.ExpertSettings),
-    **dict.fromkeys(("dinov2-small", "dinov2-base", "*"), _PRETRAINED),
+    **dict.fromkeys((*groups.PUBLISHED_FEATURES, "*"), _PRETRAINED),
 }
 
 
@@ -106,6 +106,8 @@ class AnalyticConfig(RunConfig):
     def check(self) -> None:
         if self.features == "none":
             raise UserError("--method=analytic needs frozen features, such as --features=patches.")
+
+    has_gradient_steps = False
 
     def fitted(self, layout: Layout) -> dict[str, Any]:
         return {"features": "patches"} if self.features == "auto" else {}

@@ -3,11 +3,15 @@
 They stand apart from the parts themselves so that `--help` and flag errors need no TensorFlow.
 """
 
+import os
+
 from continual_tf.data.layout import Layout
+from continual_tf.data.sources import absolute
 from continual_tf.errors import UserError
 from continual_tf.settings.config import LABELS, SCHEDULES
 from continual_tf.settings.declare import Maker, Need, Settings, setting
 
+PUBLISHED_FEATURES = ("dinov2-small", "dinov2-base")
 FAMILY_NAMES = ("S28", "S32", "S32b", "U32", "U64", "compact", "perceptron")
 
 SEMI = Need("--labels_per_task", lambda config, _: getattr(config, "semi_supervised", False))
@@ -15,6 +19,7 @@ JOINT_ELBO = Need("--joint_elbo", lambda config, _: config.trains_jointly)
 REPLAY = Need("replay", lambda config, _: getattr(config, "replay", "") != "none")
 COMPACT = Need("--networks=compact", lambda config, _: config.networks in ("compact", "perceptron"))
 GAN = Need("--teacher=gan", lambda config, _: getattr(config, "teacher", "") == "gan")
+TRAINED_TEACHER = Need("a teacher that has steps of its own", lambda config, _: config.teacher != "decoder")
 VAE = Need("a method with a VAE", lambda config, _: hasattr(config, "beta1"))
 TRAINED = Need("--features=none", lambda config, _: getattr(config, "features", "") == "none")
 
@@ -170,14 +175,19 @@ class TeacherSettings(Settings):
     """The teacher's steps"""
 
     teacher_steps: int | None = setting(
-        None, "The teacher's steps on each task, whatever --epochs is.", low=1, changes="between tasks", is_size=True
+        None,
+        "The teacher's steps on each task, whatever --epochs is.",
+        low=1,
+        changes="between tasks",
+        needs=TRAINED_TEACHER,
+        is_size=True,
     )
     teacher_budget: int = setting(
         4500,
         "The teacher's steps for 60,000 images.",
         low=1,
         changes="between tasks",
-        needs=_budgeted("teacher_steps"),
+        needs=[TRAINED_TEACHER, _budgeted("teacher_steps")],
         is_size=True,
     )
 
@@ -278,6 +288,12 @@ class PretrainedSettings(HeadSettings):
 
     feature_size: int = setting(224, "The side at which the network reads images.", low=28, high=224)
     textures: bool = setting(True, "Adds colours and textures from patches, which tell look-alike classes apart.")
+
+    def check(self) -> None:
+        """A folder of weights is stored by its whole path, so that the run opens from any directory."""
+        source = vars(self)["features"]
+        if source not in PUBLISHED_FEATURES and os.path.isdir(absolute(source)):
+            object.__setattr__(self, "features", absolute(source))
 
 
 class ExpertSettings(HeadSettings):

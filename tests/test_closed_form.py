@@ -178,3 +178,12 @@ def test_predict_keeps_a_row_for_each_file_and_the_export_agrees(months, tmp_pat
     np.testing.assert_allclose(answers["confidence"], [float(row["confidence"]) for row in rows], atol=0.02)
     assert {row["class"] for row in rows if "turned" in row["file"]} == {"L"}
     assert run.predict(folder / "L/large.jpg")[0][:2] == (str(folder / "L/large.jpg"), "L")
+
+
+def test_tflite_converts_a_student_with_frozen_features(months):
+    run, images = months[0], months[0].read_images(months[1])[:11]
+    lite = tf.lite.TFLiteConverter.from_saved_model(str(run.folder.saved_model), signature_keys=["classify"]).convert()
+    answers = tf.lite.Interpreter(model_content=lite).get_signature_runner("classify")(images=images)
+    np.testing.assert_allclose(
+        answers["probabilities"], run.call("classify", images=images)["probabilities"], atol=1e-3
+    )

@@ -85,6 +85,13 @@ def test_exif_rotation_is_undone(size, turn, format):
     assert np.abs(pixels(stored, format, exif=exif, **options) - pixels(image)).mean() < 3
 
 
+@seeded
+@given(st.tuples(st.integers(8, 700), st.integers(8, 700)), st.booleans())
+def test_the_quick_way_to_decode_a_jpeg_gives_the_same_pixels(size, colour):
+    content = encoded(picture(4, size, colour), "JPEG")
+    assert (Decoder(28)("a.jpg", content).pixels == Decoder(28)("a.jfif", content).pixels).all()
+
+
 def test_transparent_parts_are_white_and_wide_images_are_cropped():
     assert (pixels(Image.new("RGBA", (9, 9), (0, 0, 0, 0))) == 255).all()
     wide = Image.new("L", (90, 30), 0)

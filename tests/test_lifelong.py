@@ -101,7 +101,8 @@ def finished(tmp_path, unbroken):
 def test_repeating_a_finished_command_changes_nothing(finished, capsys):
     before = snapshot(finished)
     lts_tf.train(**SETTINGS["lts"], workdir=finished)
-    assert "Already finished" in capsys.readouterr().out
+    lts_tf.train(workdir=finished)
+    assert capsys.readouterr().out.count("Already finished") == 2
     assert snapshot(finished) == before
 
 

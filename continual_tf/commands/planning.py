@@ -52,7 +52,11 @@ def plan(program: Program, typed: Mapping[str, Any]) -> Plan:
         raise UserError(f"{name} is a flag of the command line, and not a setting of a run.")
     if "seq" in typed:
         typed["seq"] = as_specs(typed["seq"])
-    given = with_experiment(program, typed)
+    folder, before = RunFolder(typed.get("workdir") or "."), dict[str, Any]()
+    if typed.get("workdir") and folder.config.is_file():
+        before = folder.read(program.name).settings
+        typed = typed if "experiment" in typed else {"seq": before["seq"]} | typed
+    given = {name: before[name] for name in ("recipe", "method") if before} | with_experiment(program, typed)
     several = CommandFlags(seeds=given.pop("seeds", None) or (), baselines=given.pop("baselines", None) or ())
     seeds, baselines = several.seeds, several.baselines
     if not all(seed.isdecimal() for seed in seeds) or len(set(map(int, seeds))) < len(seeds):

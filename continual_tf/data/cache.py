@@ -47,6 +47,8 @@ def load(
     source: Source, decoder: Decoder, choose_scales: Callable[[Scales], Scales], folder: Path
 ) -> tuple[CachedPixels, Contents]:
     folder.mkdir(0o700, parents=True, exist_ok=True)
+    if folder == cache_folder(""):  # It may hold entries of format 1, which anyone could read.
+        folder.chmod(0o700)
     variant = (_VERSION, source.reader, decoder.size, decoder.crop, decoder.version)
     entry = folder / f"{_digest(source.location)}-{_digest(repr(variant))}"
     entry.mkdir(0o700, exist_ok=True)

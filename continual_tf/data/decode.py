@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import simplejpeg
 from PIL import Image, ImageOps
 
 from continual_tf.data import scales as scaling
@@ -25,6 +26,7 @@ FIRST_SUFFIXES = frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm"]
 )
 SUFFIXES = FIRST_SUFFIXES | {".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx", ".pbm", ".pnm"}
+_SMALL_FILE = 2**17
 LARGEST_BILINEAR = 128  # Larger sides are for pretrained networks, which were trained on bicubic pixels.
 
 
@@ -91,6 +93,9 @@ class Decoder:
             return Picture(
                 self._square(_opaque(Image.fromarray(pixels.squeeze(2) if data.shape[2] == 1 else pixels))), spans
             )
+        if self.version > 1 and name.lower().endswith((".jpg", ".jpeg")):
+            with contextlib.suppress(OSError, ValueError):  # Pillow has the last word on what is unreadable.
+                return Picture(self._square(self._plain_jpeg(data)), {BYTE: FULL_BYTE})
         with self.open(name, data) as opened:
             try:
                 paged = opened.format not in ("JPEG", "MPO") and getattr(opened, "is_animated", False)
@@ -98,6 +103,18 @@ class Decoder:
                 return Picture(self._square(image), spans, paged)
             except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
                 raise Unreadable from error
+
+    def _plain_jpeg(self, data: bytes | str | Path) -> np.ndarray:
+        """The pixels that Pillow gives, in one call. Its many short calls make threads wait for each other."""
+        if not isinstance(data, bytes):
+            with open(data, "rb", buffering=0) as file:
+                data = file.read(_SMALL_FILE + 1)
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        has_tags = b"Exif\0" in data or b"ns.adobe.com/xap" in data
+        if len(data) > _SMALL_FILE or has_tags or colours not in ("YCbCr", "Gray") or height * width > MAX_PIXELS:
+            raise ValueError("not a small, plain JPEG")
+        scale = next((each for each in (8, 4, 2) if min(height, width) // round(self.size / self.crop) >= each), 1)
+        return simplejpeg.decode_jpeg(data, min_height=-(-height // scale), min_width=-(-width // scale))
 
     def _eight_bit(self, image: Image.Image) -> tuple[Image.Image, Scales]:
         """Upright, and grey or RGB."""
@@ -122,15 +139,15 @@ class Decoder:
             raise Unreadable
         return scaling.to_bytes(pixels, self.scales.get(kind, FULL_BYTE)), {kind: span}
 
-    def _square(self, image: Image.Image) -> np.ndarray:
-        if self.transposed:
-            image = image.transpose(Image.Transpose.TRANSPOSE)
-        side = round(min(image.size) * self.crop)
-        left, top = (image.width - side) // 2, (image.height - side) // 2
-        image = image.crop((left, top, left + side, top + side))
+    def _square(self, image: Image.Image | np.ndarray) -> np.ndarray:
+        pixels = np.asarray(image).swapaxes(0, 1) if self.transposed else np.asarray(image)
+        height, width = pixels.shape[:2]
+        side = round(min(height, width) * self.crop)
+        top, left = (height - side) // 2, (width - side) // 2
+        pixels = pixels[top : top + side, left : left + side]
         if side != self.size:
-            image = image.resize((self.size, self.size), resampling(self.size))
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+            pixels = np.asarray(Image.fromarray(pixels).resize((self.size, self.size), resampling(self.size)))
+        return pixels if pixels.ndim == 3 else np.broadcast_to(pixels[..., None], (*pixels.shape, 3))
 
 
 def _opaque(image: Image.Image) -> Image.Image:

@@ -103,8 +103,8 @@ def scores_of(features: tf.Tensor, head: Head) -> tuple[tf.Tensor, tf.Tensor, tf
     return logits, tf.math.divide_no_nan(logits, head.lengths), strangeness
 
 
-# No image is kept to calibrate on. The constants of the next two functions were chosen once, on the validation
-# images of 15 problems with 2 to 100 classes and both kinds of features, some of whose classes were withheld.
+# No image is kept to calibrate on. The constants of the temperature and of the reach were chosen once, on the
+# validation images of 15 problems with 2 to 100 classes and both kinds of features, with some classes withheld.
 
 
 def _temperature(length: float, leverage: float) -> float:
@@ -133,7 +133,7 @@ class ClosedFormClassifier(Composite):
     def __init__(self, **parts: Any) -> None:
         super().__init__(**parts)
         rows = Head([self.width], [], [], [self.width], [])
-        self.head = self.add_head(*(((*each, self.outputs_count)) for each in rows))
+        self.head = self.add_head(*((*each, self.outputs_count) for each in rows))
 
     def add_head(self, *shapes: tuple[int, ...]) -> list[keras.Variable]:
         named = zip(Head._fields, shapes, strict=True)

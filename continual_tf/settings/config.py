@@ -12,6 +12,7 @@ LARGEST_DRAWN = 128  # The side of the largest images that a generator or a deco
 OWN_NETWORK = "own"  # What `config.json` stores in place of a function.
 
 LABELS = Need("a run with labels", lambda _, layout: layout.labelled)
+GRADIENTS = Need("a method that takes gradient steps", lambda config, _: config.has_gradient_steps)
 CUT = Need("--classes_per_task", lambda config, _: config.classes_per_task)
 
 
@@ -31,11 +32,15 @@ class RunSettings(Settings):
     experiment: str = setting("", "A packaged flagfile by name; `list` shows them.", changes="freely")
     workdir: str = setting("", "The run folder. Default: under runs/, named after the settings.", changes="freely")
     seed: int = setting(0, "Seeds weights, batches and noise.", high=2**31 - 1)
-    epochs: int | None = setting(None, "Passes over each task.", low=1, changes="between tasks", is_size=True)
+    epochs: int | None = setting(
+        None, "Passes over each task.", low=1, changes="between tasks", needs=GRADIENTS, is_size=True
+    )
     max_steps: int | None = setting(
         None, "Caps each phase of each task; schedules shrink to fit.", low=1, changes="between tasks"
     )
-    batch_size: int = setting(64, "Images in a step, over all devices.", low=2, high=8192)
+    batch_size: int = setting(
+        64, "Images in a step, over all devices.", low=2, high=8192, needs=GRADIENTS, is_size=True
+    )
     checkpoint_seconds: float = setting(60.0, "Time between checkpoints within a task.", changes="freely")
 
     def check(self) -> None:
@@ -140,6 +145,8 @@ class DeviceSettings(Settings):
 
 class RunConfig(DeviceSettings, ScenarioSettings, DataSettings, RunSettings):
     """Every config inherits from this one."""
+
+    has_gradient_steps = True
 
     def stored(self) -> dict[str, Any]:
         """As `config.json` has it."""
