@@ -1,6 +1,7 @@
 """A program is a paper's settings, recipes and methods. Both commands and the Python API run one."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -45,7 +46,7 @@ class Program:
         """Every group of settings that some method or part declares."""
 
         def declared(config: type) -> Iterator[type]:
-            yield from (group for group in reversed(config.__mro__) if vars(group).get("__annotations__"))
+            yield from (group for group in reversed(config.__mro__) if inspect.get_annotations(group))
             for field in fields_of(config).values():
                 for part in (field.metadata["parts"] or {}).values():
                     yield from declared(part.settings) if part.settings else ()

@@ -1,6 +1,7 @@
 """A command line to a dictionary of settings. The flags are made from the settings that methods and parts declare."""
 
 import dataclasses
+import inspect
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -78,7 +79,7 @@ def help_text(program: Program) -> str:
         "\nRepeating a command continues it. --flagfile=FILE reads flags from a file, one a line.",
     ]
     for group in [CommandFlags, *program.groups()]:
-        own = [field for name, field in fields_of(group).items() if name in vars(group)["__annotations__"]]
+        own = [field for name, field in fields_of(group).items() if name in inspect.get_annotations(group)]
         has_title = group.__doc__ and not group.__doc__.startswith(f"{group.__name__}(")
         lines.append(f"\n{(group.__doc__ or '').splitlines()[0].rstrip('.') if has_title else group.__name__}:")
         lines += [line for field in own for line in _described(program, field)]
