@@ -53,7 +53,7 @@ class ErLearner(ClassifierLearner):
         return logged
 
     def reminders(self, count: int) -> Iterator[tf.Tensor]:
-        yield ops.to_float(self.buffer.images[: min(count, int(self.buffer.offered))], self.low)
+        yield ops.to_float(self.buffer.images.numpy()[: min(count, int(self.buffer.offered.numpy()))], self.low)
 
     def class_loss(self, lesson: Lesson, logits: tf.Tensor) -> tf.Tensor:
         each = losses.labelled_cross_entropy(self.config.cross_entropy, lesson.targets, logits)
