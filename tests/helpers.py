@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from PIL import Image
 
@@ -14,6 +15,7 @@ from continual_tf.data.sequence import load_tasks
 from continual_tf.loop import Loop, Observer
 from continual_tf.runtime import Runtime
 from continual_tf.store import checkpoints
+from continual_tf.store.recorder import Recorder
 
 ROOT = Path(__file__).parents[1]
 TINY_LTS = {
@@ -114,3 +116,17 @@ def take_steps(program, settings, tasks=(-1,)):
     learner = program.learner(program.config_of(vars(config) | config.fitted(data.layout)), data.layout)
     Loop(learner, data, Runtime(config), last).run([task % len(data.train) for task in tasks])
     return learner, last.losses
+
+
+@contextlib.contextmanager
+def interrupted_at(step):
+    """The training inside must reach this step, where it is saved and stopped as by Ctrl-C."""
+
+    def stop(recorder):
+        recorder.save()
+        if recorder._progress.step == step:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Recorder, "save_if_due", stop)
+        yield

@@ -17,6 +17,7 @@ from helpers import (
     assert_same_weights,
     eagerly,
     flags,
+    interrupted_at,
     take_steps,
     weights_of,
 )
@@ -30,7 +31,6 @@ from continual_tf.context import Context, Noise
 from continual_tf.data import embedded
 from continual_tf.nn import models
 from continual_tf.nn.layers import Block, Stack
-from continual_tf.store.recorder import Recorder
 from vcae_tf.baselines import LaplaceLearner
 from vcae_tf.layers import BayesianDense
 
@@ -48,14 +48,8 @@ OWN = dict.fromkeys(("generator", "critic", "latent_encoder", "domain_encoder", 
 GROWING = TINY_LTS | {"seq": "digits,glyphs", "separate_classes": True}
 
 
-def test_own_networks_grow_resume_and_open_without_their_code(tmp_path, monkeypatch):
-    def stop(recorder):
-        recorder.save()
-        if recorder._progress.step == 8:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Recorder, "save_if_due", stop)
+def test_own_networks_grow_resume_and_open_without_their_code(tmp_path):
+    with interrupted_at(8):
         lts_tf.train(**GROWING, **OWN, workdir=tmp_path)
     run = lts_tf.train(**GROWING, **OWN, workdir=tmp_path)
     unbroken, _ = take_steps(lts_tf.PROGRAM, GROWING | OWN, tasks=[0, 1])

@@ -11,7 +11,18 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import ROOT, TINY_LTS, TINY_VCAE, assert_same_weights, finish, flags, start, weights_of, write_folder
+from helpers import (
+    ROOT,
+    TINY_LTS,
+    TINY_VCAE,
+    assert_same_weights,
+    finish,
+    flags,
+    interrupted_at,
+    start,
+    weights_of,
+    write_folder,
+)
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import lts_tf
@@ -21,7 +32,6 @@ from continual_tf.data.batches import Batches
 from continual_tf.data.sequence import load_tasks
 from continual_tf.reporting import groups
 from continual_tf.store import checkpoints
-from continual_tf.store.recorder import Recorder
 from continual_tf.store.results import FORMAT_VERSION
 from continual_tf.store.run_folder import RunFolder
 
@@ -213,14 +223,8 @@ def test_training_images_are_never_scored_in_place_of_lost_test_images(tmp_path)
     assert load_tasks(config, layout, finished=1).test == [None]
 
 
-def test_rewind_lets_another_set_replace_an_unfinished_one(tmp_path, unbroken, monkeypatch):
-    def stop_in_the_second_task(recorder):
-        recorder.save()
-        if recorder._progress.step == 56:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Recorder, "save_if_due", stop_in_the_second_task)
+def test_rewind_lets_another_set_replace_an_unfinished_one(tmp_path, unbroken):
+    with interrupted_at(56):
         lts_tf.train(
             **SETTINGS["lts"] | {"seq": ["digits", write_folder(tmp_path / "b", "xy", colour=False)]},
             workdir=tmp_path / "run",
