@@ -1,6 +1,6 @@
 """`--extra_metrics`: the terms of the error bound, the teacher's quality, and disentanglement."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,15 +12,15 @@ from continual_tf.errors import UserError
 from continual_tf.evaluation import metrics
 from continual_tf.evaluation.inception import Inception
 from continual_tf.evaluation.probe import STEPS, Probe
+from continual_tf.evaluation.real_features import RealFeatures
 from continual_tf.learner import Scores, Signature
 from lts_tf.config import ReplayConfig
 
-SCORED_IMAGES = 5000  # As in Table 5.
+MIG_IMAGES = 5000
 NEIGHBOUR_IMAGES = 2000  # Precision and recall compare every pair.
 _CHUNK = 250
 
 Signatures = Mapping[str, Signature]
-Features = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def bound_terms(truth: np.ndarray, on_test: Sequence[np.ndarray], on_replay: Sequence[np.ndarray]) -> Scores:
@@ -51,8 +51,9 @@ class Analysis:
             raise UserError("--extra_metrics=bound needs a run with labels.")
         if "mig" in self._wanted and "glyphs" not in self._layout.locations:
             raise UserError("--extra_metrics=mig needs glyphs in --seq: only its factors are known.")
-        if "inception" in self._wanted and not self._inception:
+        if {"fid", "inception"} & set(self._wanted) and not self._inception:
             self._inception = Inception.load(self._config.inception_weights)
+            self._real_features = RealFeatures(self._inception)
 
     def scores(self, model: Signatures, tests: Sequence[Split | None]) -> dict[int, Scores]:
         self.check()
@@ -62,15 +63,21 @@ class Analysis:
             if test is None or len(test) < 4 or not self._wanted:
                 continue
             test, found = test.sample(len(test)), scores.setdefault(task, {})
-            real = test.images(slice(SCORED_IMAGES))
+            real = test.subset(np.arange(min(len(test), self._config.scored_images)))
             fake = _generated(model, task, len(real), self._config.seed)
             if "bound" in self._wanted:
                 found |= self._bound(model, task, test, fake)
             if task_probe:
-                found |= _quality("probe_", "probe_score", self._probe(task, test), model, real, fake)
+                probe = self._probe(task, test)
+                found["probe_score"] = metrics.inception_score(probe(_reconstructed(model, real))[1])
+                found |= _quality(probe(real.images())[0], probe(fake)[0], "probe_")
                 found["probe_task_accuracy"] = float(np.mean(task_probe(fake)[1].argmax(1) == task))
             if self._inception:
-                found |= _quality("", "inception_score", self._inception, model, real, fake)
+                features, probabilities = self._inception(fake)
+                found |= _quality(self._real_features(real), features)
+                found["sample_inception_score"] = metrics.inception_score(probabilities)
+                if "inception" in self._wanted:
+                    found["inception_score"] = metrics.inception_score(self._inception(_reconstructed(model, real))[1])
             if "mig" in self._wanted and self._layout.locations[self._layout.tasks[task].source] == "glyphs":
                 found["mig"] = self._mig(model, task)
         return scores
@@ -94,7 +101,7 @@ class Analysis:
         return bound_terms(test.labels[half], on_test, on_replay)
 
     def _mig(self, model: Signatures, task: int) -> float:
-        images, labels, factors = embedded.glyphs(SCORED_IMAGES, seed=3)
+        images, labels, factors = embedded.glyphs(MIG_IMAGES, seed=3)
         mine = np.isin(labels, [int(name) for name in self._layout.tasks[task].classes])
         resized = np.stack([Decoder(self._layout.size)("", image).pixels for image in images[mine]])
         return metrics.mutual_information_gap(
@@ -102,18 +109,19 @@ class Analysis:
         )
 
 
-def _quality(
-    prefix: str, score: str, network: Features, model: Signatures, real: np.ndarray, fake: np.ndarray
-) -> Scores:
-    """The score is of the student's reconstructions, as in Table 5; the rest is of the teacher's samples."""
-    features = network(real)[0], network(fake)[0]
-    precision, recall = metrics.precision_recall(features[0][:NEIGHBOUR_IMAGES], features[1][:NEIGHBOUR_IMAGES])
+def _quality(real: np.ndarray, fake: np.ndarray, prefix: str = "") -> Scores:
+    """Of the teacher's samples, from their features and those of real images."""
+    precision, recall = metrics.precision_recall(real[:NEIGHBOUR_IMAGES], fake[:NEIGHBOUR_IMAGES])
     return {
-        score: metrics.inception_score(network(_apply(model["reconstruct"], real, "images"))[1]),
-        f"{prefix}fid": metrics.frechet_distance(*features),
+        f"{prefix}fid": metrics.frechet_distance(real, fake),
+        f"{prefix}kid": metrics.kernel_distance(real, fake),
         f"{prefix}precision": precision,
         f"{prefix}recall": recall,
     }
+
+
+def _reconstructed(model: Signatures, real: Split) -> np.ndarray:
+    return _apply(model["reconstruct"], real.images(), "images")
 
 
 def _apply(signature: Signature, images: np.ndarray, output: str) -> np.ndarray:

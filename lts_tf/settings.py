@@ -254,12 +254,20 @@ class MetricSettings(Settings):
     )
     extra_metrics: tuple[str, ...] = setting(
         (),
-        "bound: Theorem 1's terms. probe, inception: the teacher's quality. mig: disentanglement on glyphs.",
-        choices=("bound", "probe", "inception", "mig"),
+        "fid: the teacher's quality, by InceptionV3. inception: that, and Table 5's score. probe: both by a small "
+        "network, offline. bound: Theorem 1's terms. mig: disentanglement on glyphs.",
+        choices=("fid", "inception", "probe", "bound", "mig"),
+        changes="freely",
+    )
+    scored_images: int = setting(
+        5000,
+        "The most test images of a task, and as many samples, behind --extra_metrics.",
+        low=4,
+        high=10_000,
         changes="freely",
     )
     inception_weights: str = setting(
-        "", "A weights file for InceptionV3. Default: Keras downloads it.", changes="freely"
+        "", "A .safetensors file. Default: timm/inception_v3.tv_in1k's, downloaded once.", changes="freely"
     )
 
 

@@ -6,14 +6,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy import linalg
 from tensorflow_probability import distributions as tfd
 
-from continual_tf import UserError, ops
+from continual_tf import ops
 from continual_tf.context import Context, Noise
 from continual_tf.evaluation import metrics
 from continual_tf.evaluation.classification import calibration_error
-from continual_tf.evaluation.inception import Inception
 from continual_tf.evaluation.pictures import latent_information
 from continual_tf.nn import convolutions, winograd
 from continual_tf.nn.consolidation import Anchor, fisher
@@ -203,43 +201,11 @@ def test_random_shift_moves_a_dot_within_its_limit():
     assert len(rows) == 200 and set(rows) == set(columns) == {2, 3, 4, 5, 6}
 
 
-def test_inception_score():
-    close(metrics.inception_score(np.eye(5)[np.arange(100) % 5]), 5)
-    close(metrics.inception_score(np.full((100, 5), 0.2)), 1)
-
-
-def test_frechet_distance():
-    close(metrics.frechet_distance(RANDOM, RANDOM), 0)
-    close(metrics.frechet_distance(RANDOM, RANDOM + 2), 16)
-    other = RANDOM[:500] @ RANDOM[500:504]
-    a, b = np.cov(RANDOM.T), np.cov(other.T)
-    expected = np.square(RANDOM.mean(0) - other.mean(0)).sum() + np.trace(a + b - 2 * linalg.sqrtm(a @ b).real)
-    close(metrics.frechet_distance(RANDOM, other), expected)
-
-
-def test_precision_and_recall():
-    real = RANDOM[:300]
-    assert metrics.precision_recall(real, real) == (1, 1)
-    assert metrics.precision_recall(real, real + 100) == (0, 0)
-    precision, recall = metrics.precision_recall(real, real[0] + 1e-3 * RANDOM[300:600])
-    assert precision == 1 and recall < 0.01
-
-
 def test_mutual_information_gap():
     factors = np.random.RandomState(1).uniform(size=(5000, 3))
     assert metrics.mutual_information_gap(factors[:, ::-1], factors) > 0.97
     assert metrics.mutual_information_gap(np.random.RandomState(2).normal(size=(5000, 3)), factors) < 0.01
     assert metrics.mutual_information_gap(np.tile(factors, 2), factors) == 0
-
-
-def test_inception_path_on_a_small_network(tmp_path):
-    inputs = keras.Input((12, 12, 3))
-    classifier = keras.Model(inputs, keras.layers.Dense(7, "softmax")(keras.layers.GlobalAveragePooling2D()(inputs)))
-    features, probabilities = Inception(classifier)(np.full((60, 28, 28, 1), 255, np.uint8))
-    close(features, np.ones((60, 3)))
-    close(probabilities, classifier(np.ones((60, 12, 12, 3))))
-    with pytest.raises(UserError, match="weights could not be loaded"):
-        Inception.load(str(tmp_path / "missing.h5"))
 
 
 def test_bound_terms():

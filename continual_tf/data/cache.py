@@ -26,6 +26,7 @@ from continual_tf.data.split import CachedPixels
 from continual_tf.errors import UserError
 
 _VERSION = 2  # Raise it when an entry's format changes.
+FEATURES_SUFFIX = ".features.npy"  # Of what scoring derives from an entry's pixels, and keeps beside them.
 _ARRAYS = ("rows", "folder_of", "checksums")
 
 
@@ -96,15 +97,15 @@ def _open(entry: Path, size: int) -> tuple[CachedPixels, Contents, Scales]:
     shape = (len(contents), size, size, contents.channels)
     if (entry / "pixels").stat().st_size != np.prod(shape):
         raise ValueError("cut short")
-    return CachedPixels((entry / "pixels").open("rb"), shape), contents, spans
+    return CachedPixels((entry / "pixels").open("rb"), shape, entry), contents, spans
 
 
 def _fill(entry: Path, source: Source, decoder: Decoder, choose_scales: Callable[[Scales], Scales], stamp: str) -> None:
     def private(path: str, flags: int) -> int:
         return os.open(path, flags, 0o600)
 
-    for name in ("contents.npz", "pixels"):
-        (entry / name).unlink(missing_ok=True)
+    for path in (entry / "contents.npz", entry / "pixels", *entry.glob(f"*{FEATURES_SUFFIX}")):
+        path.unlink(missing_ok=True)
     with open(entry / "source.json", "w", opener=private) as origin:
         json.dump([source.location, stamp], origin)
     spans: dict[str, object] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import IO, Self, TypeAlias
 
 import numpy as np
@@ -13,9 +14,9 @@ GREY_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
 class CachedPixels:
     """Rows of a file of pixels. Each read maps the file anew, so memory does not grow with the file."""
 
-    def __init__(self, file: IO[bytes], shape: tuple[int, ...]) -> None:
+    def __init__(self, file: IO[bytes], shape: tuple[int, ...], entry: Path | None = None) -> None:
         # Held open, so that another run may replace the entry while this one trains.
-        self._file, self.shape = file, shape
+        self._file, self.shape, self.entry = file, shape, entry
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(np.memmap(self._file, np.uint8, "r", shape=self.shape))[rows]
@@ -57,6 +58,11 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def cache_entry(self) -> Path | None:
+        """The folder in the cache that holds its pixels, if one does."""
+        return self.pixels.entry if isinstance(self.pixels, CachedPixels) else None
 
     def images(self, index: np.ndarray | slice = slice(None)) -> np.ndarray:
         images = self.pixels[self.rows[index]]

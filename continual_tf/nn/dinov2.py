@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from continual_tf.context import INFERENCE, Context
 from continual_tf.errors import UserError, suggestion
+from continual_tf.nn.hub import published_file
 
 PUBLISHED = {"dinov2-small": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
 _FILES = ("config.json", "model.safetensors")
@@ -32,18 +33,8 @@ def locate(source: str) -> list[Path]:
                 f"{suggestion(source, [*PUBLISHED, 'patches', 'none'])}"
             )
         return paths
-    import huggingface_hub as hub
-
-    try:
-        return [
-            Path(hub.try_to_load_from_cache(PUBLISHED[source], name) or hub.hf_hub_download(PUBLISHED[source], name))
-            for name in _FILES
-        ]
-    except Exception as error:  # The HTTP library's own errors come through.
-        raise UserError(
-            f"{source} could not be downloaded ({type(error).__name__}). Copy {' and '.join(_FILES)} from "
-            f"https://huggingface.co/{PUBLISHED[source]} into a folder, and give that as --features."
-        ) from None
+    advice = f"Copy its {' and '.join(_FILES)} into a folder, and give that as --features."
+    return [published_file(PUBLISHED[source], name, advice) for name in _FILES]
 
 
 def _read(source: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
