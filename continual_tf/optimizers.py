@@ -1,4 +1,4 @@
-"""Adam on TensorFlow's fused kernel, and learning-rate schedules."""
+"""Adam on TensorFlow's fused kernel, Muon, and learning-rate schedules."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import tensorflow as tf
 from continual_tf import ops
 from continual_tf.context import mean_over_replicas
 from continual_tf.nn import models
+from continual_tf.nn.convolutions import THIN
 
 
 def schedule_factor(name: str, progress: tf.Tensor | float) -> tf.Tensor | float:
@@ -62,18 +63,55 @@ class Adam:
                 weight = self.weights[index]
                 if self._decay and len(weight.shape) > 1 and "log_stddev" not in self._names[index]:
                     ops.assign(weight, weight * (1 - rate * self._decay))
-                tf.raw_ops.ResourceApplyAdam(
-                    var=ops.handle(weight),
-                    m=ops.handle(self._first[index]),
-                    v=ops.handle(self._second[index]),
-                    beta1_power=powers[0],
-                    beta2_power=powers[1],
-                    lr=rate,
-                    beta1=self._beta1,
-                    beta2=self._beta2,
-                    epsilon=1e-8,
-                    grad=gradient,
-                )
+                self._update(index, gradient, rate, powers)
+
+    def _update(self, index: int, gradient: tf.Tensor, rate: tf.Tensor | float, powers: Sequence[tf.Tensor]) -> None:
+        tf.raw_ops.ResourceApplyAdam(
+            var=ops.handle(self.weights[index]),
+            m=ops.handle(self._first[index]),
+            v=ops.handle(self._second[index]),
+            beta1_power=powers[0],
+            beta2_power=powers[1],
+            lr=rate,
+            beta1=self._beta1,
+            beta2=self._beta2,
+            epsilon=1e-8,
+            grad=gradient,
+        )
+
+
+class Muon(Adam):
+    """Muon (Jordan et al., 2024) for the kernels of inner convolutions, and Adam for all other weights.
+
+    It moves a kernel equally far in every direction of its momentum, so that rare features are learnt as soon as
+    common ones. A step is scaled to about the size of Adam's (Liu et al., 2025), so one rate serves both.
+    """
+
+    def _update(self, index: int, gradient: tf.Tensor, rate: tf.Tensor | float, powers: Sequence[tf.Tensor]) -> None:
+        weight = self.weights[index]
+        if len(weight.shape) != 4 or min(weight.shape[2:]) <= THIN:
+            return super()._update(index, gradient, rate, powers)
+        momentum = self._beta1 * self._first[index] + gradient
+        ops.assign(self._first[index], momentum)
+        matrix = tf.reshape(gradient + self._beta1 * momentum, [-1, weight.shape[3]])
+        size = 0.4 * math.sqrt(max(matrix.shape)) * rate
+        ops.assign(weight, weight - size * tf.reshape(orthogonalised(matrix), weight.shape))
+
+
+ADAPTIVE = {"adam": Adam, "muon": Muon}
+
+
+def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
+    """`matrix` with its singular values moved near 1, by three Newton-Schulz steps with Jordan's coefficients."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix * tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + 1e-20)
+    # The steps multiply x by polynomials of its small Gram matrix, so only that need be carried through them.
+    gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
+    identity, product = tf.eye(gram.shape[0]), None
+    for _ in range(3):
+        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * (gram @ gram)
+        gram, product = factor @ gram @ factor, factor if product is None else product @ factor
+    return x @ product if is_tall else product @ x
 
 
 class Sgd:

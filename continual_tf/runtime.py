@@ -27,11 +27,9 @@ class Runtime:
         _advise_on(len(gpus), config.distribute == "auto" and not config.has_workers)
         self.strategy = _strategy("workers" if config.has_workers else config.distribute, len(gpus))
         count = self.strategy.num_replicas_in_sync if self.strategy else 1
-        if config.batch_size % count:
-            raise UserError(
-                f"--batch_size={config.batch_size} cannot be divided among {count} devices; "
-                f"{config.batch_size + -config.batch_size % count} can."
-            )
+        for name, size in vars(config).items():
+            if name.endswith("batch_size") and size and size % count:
+                raise UserError(f"--{name}={size} cannot be divided among {count} devices; {size + -size % count} can.")
         if self.strategy and (config.xla or (config.steps_per_call or 1) > 1):
             raise UserError("--xla and --steps_per_call need a single device; add --distribute=off.")
         one_gpu = bool(gpus) and not self.strategy

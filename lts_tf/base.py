@@ -38,12 +38,16 @@ def phase_steps(config: Any, layout: Layout, phase: str, task: int, epoch_images
     if exact := config.student_steps if student else config.teacher_steps:
         return int(config.capped(exact))
     if config.epochs:
-        return int(config.capped(config.epochs * max(1, epoch_images // config.batch_size)))
+        return int(config.capped(config.epochs * max(1, epoch_images // config.batch_size_of(phase))))
     share = min(layout.tasks[task].train_size / REFERENCE_IMAGES, 2)
     # A classifier's need follows the amount of data; a generative model's falls more slowly.
-    power, least = (1, 0.15) if student and layout.labelled else (0.5, 0.35) if student else (0.75, 0.25)
+    power, least = (
+        (1, 0.15) if student and layout.labelled else (0.5, 0.35) if student else (config.teacher_power, 0.25)
+    )
     scale = max(share**power, least)
     budget = config.student_budget if student else config.teacher_budget
+    if layout.is_colour(task) and (layout.labelled or not student):
+        budget *= config.colour_budget
     return int(config.capped(budget * scale * min(layout.size, 64) / 28))
 
 

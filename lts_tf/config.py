@@ -17,6 +17,7 @@ TEACHERS = {
 REPLAYS = {
     "fixed": Part("lts_tf.replays.drawn:FixedReplay", groups.FixedReplaySettings),
     "fresh": Part("lts_tf.replays.drawn:FreshReplay", groups.DrawnReplaySettings),
+    "level": Part("lts_tf.replays.level:LevelReplay", groups.LevelReplaySettings),
     "buffer": Part("lts_tf.replays.buffer:Buffer", groups.BufferSettings),
     "none": Part("lts_tf.replays.base:Replay"),
 }
@@ -36,7 +37,10 @@ class PartSettings(Settings):
 
     teacher: str = setting("gan", "What draws past tasks: a GAN, or the student's own decoder.", parts=TEACHERS)
     replay: str = setting(
-        "fixed", "fixed: drawn once before a task. fresh: at every step. buffer: stored real images.", parts=REPLAYS
+        "fixed",
+        "fixed: drawn once before a task. fresh: at every step. level: fresh, and new classes are drawn too. "
+        "buffer: stored real images.",
+        parts=REPLAYS,
     )
     features: str = setting(
         "none",
@@ -63,7 +67,7 @@ class ReplayConfig(
 
     @property
     def has_short_steps(self) -> bool:
-        return self.networks in ("compact", "perceptron") and self.batch_size * self.teacher_width <= 2048
+        return self.networks in groups.OUR_FAMILIES and self.batch_size * self.teacher_width <= 2048
 
 
 class LtsConfig(
@@ -77,6 +81,9 @@ class LtsConfig(
         )
         if getattr(self, "replay_labels", "") == "condition" and not knows_classes:
             raise UserError("--replay_labels=condition needs --class_condition, or a conditional decoder as teacher.")
+
+    def batch_size_of(self, phase: str) -> int:
+        return self.teacher_batch_size if phase == "teacher" and self.teacher_batch_size else self.batch_size
 
     @property
     def trains_jointly(self) -> bool:
@@ -131,7 +138,7 @@ class ErConfig(
 
     @property
     def has_short_steps(self) -> bool:
-        return self.networks in ("compact", "perceptron")
+        return self.networks in groups.OUR_FAMILIES
 
     def wants_labels(self) -> bool:
         return True
@@ -145,51 +152,59 @@ class DerppConfig(ErConfig):
 
 
 _FAST: dict[str, Any] = {
-    "networks": "compact",
+    "networks": "spectral",
     "features": "auto",
     "precision": "auto",
+    "colour_budget": 2.5,
+    "reset_optimizers": True,
+    # The teacher.
+    "teacher_batch_size": 16,
+    "teacher_budget": 3500,
+    "teacher_power": 0.25,
     "gan_loss": "logistic",
     "penalty": "r1",
-    "penalty_weight": 0.5,
+    "penalty_weight": 0.2,
     "penalty_stride": 4,
     "class_condition": True,
     "projection": True,
-    "averaging": 0.99,
-    "alignment": 100.0,
+    "averaging": 0.997,
+    "alignment": 30.0,
     "generator_rate": 2e-3,
     "critic_rate": 2e-3,
     "teacher_beta1": 0.0,
     "teacher_beta2": 0.99,
     "teacher_schedule": "late_decay",
-    "replay": "fresh",
-    "replay_spread": 1.3,
+    # Replay.
+    "replay": "level",
+    "replay_spread": 1.4,
+    "replay_shift": 1,
     "replay_labels": "soft",
+    "replay_temperature": 4.0,
     "balance_tasks": True,
+    # The student.
+    "student_budget": 2200,
     "prior": "axis",
     "cross_entropy": "softmax",
     "adversary": False,
     "joint_elbo": False,
     "pseudo_labels": 1.0,
+    "colour_shift": 2,
     "vae_stride": 4,
-    "student_rate": 2e-3,
-    "class_rate": 4e-3,
+    "vae_optimizer": "muon",
+    "class_optimizer": "muon",
+    "student_rate": 4e-3,
+    "class_rate": 7e-3,
     "student_beta1": 0.9,
     "student_schedule": "triangle",
     "weight_decay": 0.05,
-    "reset_optimizers": True,
 }
 _BEST = _FAST | {
-    "batch_size": 128,
-    "teacher_width": 64,
-    "vae_width": 64,
-    "classifier": "48,96,p,96,192,p,192,192",
-    "student_budget": 8000,
-    "teacher_budget": 12000,
-    "generator_rate": 1.5e-3,
-    "critic_rate": 1.5e-3,
+    "teacher_width": 48,
+    "teacher_budget": 8000,
     "averaging": 0.998,
-    "shift": 2,
-    "class_rate": 3e-3,
+    "classifier_width": 24,
+    "student_budget": 5500,
+    "shift": 1,
     "patches": "256,2048",
 }
 _PHOTOS = {"method": "analytic", "features": "dinov2-small", "image_size": 224, "precision": "auto"}
@@ -199,7 +214,24 @@ _LTS = "lts_tf.learner:LtsLearner"
 _BASELINE = {"features": "none"}
 _NO_TEACHER = _BASELINE | {"replay": "none", "teacher": "decoder"}
 _BUFFER = {"balance_tasks": False, "cross_entropy": "softmax"}
-_CONDITIONAL_GAN = _BASELINE | {"class_condition": True, "projection": True, "replay_labels": "condition"}
+_CONDITIONAL_GAN = _BASELINE | {
+    "class_condition": True,
+    "replay": "fresh",
+    "replay_labels": "condition",
+    "replay_spread": 1.0,
+    "replay_shift": 0,
+}
+_MERGAN = {  # Wu et al.'s losses. Their weight of 0.001 on half the sum over 64 images of 32×32 is 33 on the mean.
+    "gan_loss": "wasserstein",
+    "penalty": "two_sided",
+    "penalty_weight": 10.0,
+    "penalty_stride": 1,
+    "projection": False,
+    "auxiliary_classifier": True,
+    "alignment": 33.0,
+    "averaging": 0.0,
+}
+_LGAN = {"projection": True, "alignment": 0.0, "teacher_ewc": 1000.0}
 
 PROGRAM = Program(
     name="lts",
@@ -211,8 +243,8 @@ PROGRAM = Program(
         "none": Method(_LTS, _NO_TEACHER),
         "joint": Method("lts_tf.learner:JointLearner", _NO_TEACHER),
         "lgm": Method(_LTS, _BASELINE | {"teacher": "decoder", "posterior_consistency": 1.0, "prior": "standard"}),
-        "mergan": Method(_LTS, _CONDITIONAL_GAN | {"alignment": 100.0}),
-        "lgan": Method(_LTS, _CONDITIONAL_GAN | {"alignment": 0.0, "teacher_ewc": 1000.0}),
+        "mergan": Method(_LTS, _CONDITIONAL_GAN | _MERGAN),
+        "lgan": Method(_LTS, _CONDITIONAL_GAN | _LGAN),
         "curl": Method("lts_tf.curl:CurlLearner", config=CurlConfig),
         "analytic": Method("lts_tf.classifiers:AnalyticLearner", config=AnalyticConfig),
         "er": Method("lts_tf.er:ErLearner", _BUFFER, ErConfig),

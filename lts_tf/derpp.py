@@ -18,10 +18,10 @@ class DerppLearner(ErLearner):
         return super().variables() | {"replay/logits": self.logits}
 
     def step(self, batch: Tensors, context: Context) -> Tensors:
-        config, buffer, new = self.config, self.buffer, Lesson.of(batch, self.low, self.outputs)
+        config, buffer, new = self.config, self.replay, Lesson.of(batch, self.low, self.outputs)
         places = [buffer.choose(new.x.shape[0], context.noise.fork(use)) for use in ("logits", "labels")]
         for_logits, for_labels = (buffer.read(each, new) for each in places)
-        x = ops.random_shift(new.joined(for_logits, for_labels).x, config.shift, context.noise)
+        x = ops.random_shift(new.joined(for_logits, for_labels).x, self.class_encoder.shift, context.noise)
         stored = tf.gather(self.logits, places[0])  # 0 where the buffer is empty, or the output came later.
         with tf.GradientTape() as tape:
             now, again, labelled = tf.unstack(

@@ -31,10 +31,10 @@ class ErLearner(ClassifierLearner):
 
     def create(self) -> None:
         super().create()
-        self.buffer = Buffer(self)
+        self.replay = Buffer(self)
 
     def variables(self) -> dict[str, ops.Variable]:
-        return super().variables() | models.named(self.buffer, "replay")
+        return super().variables() | models.named(self.replay, "replay")
 
     def check(self) -> None:
         Buffer.check(self.config)
@@ -47,13 +47,13 @@ class ErLearner(ClassifierLearner):
 
     def step(self, batch: Tensors, context: Context) -> Tensors:
         new = Lesson.of(batch, self.low, self.outputs)
-        old = self.buffer.read(self.buffer.choose(new.x.shape[0], context.noise), new)
+        old = self.replay.read(self.replay.choose(new.x.shape[0], context.noise), new)
         _, logged = self.class_encoder.learn(new.joined(old), context)
-        self.buffer.offer(new, context.noise)
+        self.replay.offer(new, context.noise)
         return logged
 
     def reminders(self, count: int) -> Iterator[tf.Tensor]:
-        yield ops.to_float(self.buffer.images.numpy()[: min(count, int(self.buffer.offered.numpy()))], self.low)
+        yield ops.to_float(self.replay.images.numpy()[: min(count, int(self.replay.offered.numpy()))], self.low)
 
     def class_loss(self, lesson: Lesson, logits: tf.Tensor) -> tf.Tensor:
         each = losses.labelled_cross_entropy(self.config.cross_entropy, lesson.targets, logits)

@@ -1,9 +1,9 @@
-"""The architectures, as lists of blocks: the five of the authors' code, and `compact`."""
+"""The architectures, as lists of blocks: the five of the authors' code, and our `compact` and `spectral`."""
 
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -11,6 +11,8 @@ import keras
 from continual_tf.data.layout import Layout
 from continual_tf.errors import UserError
 from continual_tf.nn.layers import Block, halvings
+from continual_tf.nn.spectrum import COLOUR, JUDGE, WHITEN
+from lts_tf.settings import OUR_FAMILIES
 
 Shape = tuple[int, int, int]
 Encoding = Callable[[int], list[Block]]  # From the number of outputs.
@@ -95,30 +97,57 @@ def mlp(outputs: int) -> list[Block]:
     ]
 
 
-def _pyramid(size: int, width: int) -> tuple[list[int], list[int]]:
+def _pyramid(size: int, width: int, least: int) -> tuple[list[int], list[int]]:
     """The sides from the image's down to 7 or less, and the channels at each side but the image's."""
     levels = max(2, math.ceil(math.log2(size / 7)))
     # Larger images start narrower, which keeps the cost of a step near that at 32 pixels.
     return halvings(size, levels), [
-        max(1, int(width * min(4, 2 ** (level - max(0, levels - 3))))) for level in range(levels)
+        max(least, int(width * min(4, 2 ** (level - max(0, levels - 3))))) for level in range(levels)
     ]
 
 
-def _compact_generator(shape: Shape, width: int, activation: str, parts: tuple[int, ...]) -> list[Block]:
-    sides, widths = _pyramid(shape[0], width)
-    shared: dict[str, Any] = {"norm": "full", "activation": activation}
+def _least(width: int, power: float) -> int:
+    """In `spectral`, layers have 16 channels where they can, since a CPU takes longer over 8."""
+    return min(16, 2 * width) if power else 1
+
+
+def _compact_generator(
+    shape: Shape, width: int, hidden: dict[str, Any], power: float, parts: tuple[int, ...]
+) -> list[Block]:
+    sides, widths = _pyramid(shape[0], width, _least(width, power))
     grid = (sides[-1], sides[-1], widths[-1])
-    blocks = [Block("dense", math.prod(grid), parts=parts, reshape=grid, **shared)]
-    blocks += [Block("transpose", widths[i - 1], 4, 2, size=sides[i], **shared) for i in range(len(widths) - 1, 0, -1)]
-    return [*blocks, Block("transpose", shape[2], 4, 2, size=shape[0], activation="tanh")]
+    doubling = functools.partial(Block, "transpose", window=4, stride=2, spectral_power=power)
+    return [
+        Block("dense", math.prod(grid), parts=parts, reshape=grid, **hidden),
+        *(doubling(widths[level - 1], size=sides[level], **hidden) for level in range(len(widths) - 1, 0, -1)),
+        doubling(shape[2], size=shape[0], activation="tanh"),
+    ]
 
 
-def _compact_encoder(size: int, width: int, norm: str | None, outputs: int) -> list[Block]:
-    blocks = [Block("conv", each, 4, 2, norm=norm, activation="leaky") for each in _pyramid(size, width)[1]]
+def _compact_encoder(size: int, width: int, norm: str | None, power: float, outputs: int) -> list[Block]:
+    blocks = [
+        Block("conv", each, 4, 2, norm=norm, activation="leaky", spectral_power=0.0 if level else power)
+        for level, each in enumerate(_pyramid(size, width, _least(width, power))[1])
+    ]
     return [*blocks, Block("dense", outputs)]
 
 
-def _compact_classifier(size: int, spec: tuple[str, ...], outputs: int) -> list[Block]:
+def _spectral_classifier(shape: Shape, width: int, spec: tuple[str, ...], outputs: int) -> list[Block]:
+    """From 32 pixels, its first layer halves the image at once, which leaves the time to wider layers."""
+    size, power = shape[0], WHITEN if shape[2] > 1 else 0.0  # On digits, whitening magnifies the teacher's flaws.
+    if spec:
+        return _compact_classifier(size, spec, outputs, power=power)
+    if size < 32:
+        spec = tuple(map(str, (width, "p", 2 * width, "p", 3 * width)))
+        *convolutions, last = _compact_classifier(size, spec, outputs, power=power)
+        return [*convolutions, Block("dense", 6 * width, **_RELU), last]
+    spec = tuple(map(str, (4 * width, "p", 4 * width, 8 * width, "p", 8 * width)))
+    return [Block("conv", 2 * width, 4, 2, spectral_power=power, **_RELU), *_compact_classifier(size, spec, outputs)]
+
+
+def _compact_classifier(
+    size: int, spec: tuple[str, ...], outputs: int, power: float = 0.0, dropout: float = 0.0
+) -> list[Block]:
     small = size < 32
     spec = spec or (("16", "p", "32", "p", "64", "64") if small else ("16", "32", "p", "64", "p", "64", "128"))
     blocks: list[Block] = []
@@ -127,9 +156,8 @@ def _compact_classifier(size: int, spec: tuple[str, ...], outputs: int) -> list[
             stride = 2 if size > 40 else 1
             size //= stride
             pool = {"p": "early", "end": None if small else "average"}.get(following)
-            blocks.append(
-                Block("conv", int(item), 3, stride, pool=pool, dropout=0.2 * (small and following == "end"), **_RELU)
-            )
+            options = {"dropout": dropout * (small and following == "end"), "spectral_power": 0.0 if blocks else power}
+            blocks.append(Block("conv", int(item), 3, stride, pool=pool, **options, **_RELU))
     return [*blocks, Block("dense", outputs)]
 
 
@@ -139,9 +167,36 @@ def _perceptron(outputs: int) -> list[Any]:
     return [keras.layers.Rescaling(0.5, 0.5), *hidden, Block("dense", outputs)]
 
 
+def _our_family(name: str, config: Any, layout: Layout) -> Family:
+    partial, shape, size, is_spectral = functools.partial, layout.shape, layout.size, name == "spectral"
+    reading, drawing = (WHITEN, COLOUR) if is_spectral else (0.0, 0.0)
+    classifiers: dict[str, Encoding] = {
+        "compact": partial(_compact_classifier, size, config.classifier, dropout=0.2),
+        "spectral": partial(_spectral_classifier, shape, config.classifier_width, config.classifier),
+        "perceptron": _perceptron,
+    }
+    return Family(
+        noise=64,
+        latents=32 if math.prod(shape) < 2000 else 128,
+        generator=partial(_compact_generator, shape, config.teacher_width, _RELU, drawing),
+        decoder=partial(_compact_generator, shape, config.vae_width, _LEAKY, 0.0),
+        critic=partial(_compact_encoder, size, config.teacher_width, None, JUDGE if is_spectral else 0.0),
+        latent_encoder=partial(_compact_encoder, size, config.vae_width, "full", 0.0),
+        domain_encoder=partial(_compact_encoder, size, 8 if is_spectral else 16, "full", reading),
+        class_encoder=classifiers[name],
+        low=-1.0,
+        critic_sign=1,
+        gaussian_noise=True,
+        condition_scale=4.0,
+        prior_from_labels=True,
+    )
+
+
 def family_of(config: Any, layout: Layout) -> Family:
     """`config` has `NetworkSettings`."""
-    name, shape, size = config.family_name(layout), layout.shape, layout.size
+    name, shape = config.family_name(layout), layout.shape
+    if name in OUR_FAMILIES:
+        return _our_family(name, config, layout)
     if name == "S28" and config.mixed_ranges:
         raise UserError("--mixed_ranges needs networks that end in tanh, and S28's do not.")
     partial = functools.partial
@@ -171,20 +226,5 @@ def family_of(config: Any, layout: Layout) -> Family:
             critic_sign=1,
             replay_size=49_984,
         ),
-        "compact": Family(
-            noise=64,
-            latents=32 if math.prod(shape) < 2000 else 128,
-            generator=partial(_compact_generator, shape, config.teacher_width, "relu"),
-            decoder=partial(_compact_generator, shape, config.vae_width, "leaky"),
-            critic=partial(_compact_encoder, size, config.teacher_width, None),
-            latent_encoder=partial(_compact_encoder, size, config.vae_width, "full"),
-            domain_encoder=partial(_compact_encoder, size, 16, "full"),
-            class_encoder=partial(_compact_classifier, size, config.classifier),
-            low=-1.0,
-            critic_sign=1,
-            gaussian_noise=True,
-            condition_scale=4.0,
-            prior_from_labels=True,
-        ),
     }
-    return (families | {"perceptron": replace(families["compact"], class_encoder=_perceptron)})[name]
+    return families[name]

@@ -53,19 +53,24 @@ class LtsLearner(ReplayLearner):
             encoder.start_task()
 
     def phases(self, train: Sequence[Split]) -> Iterator[Phase]:
-        """The new task's images, joined by replay, teach the student and then the teacher."""
-        size, semi_supervised = self.config.batch_size, self.config.semi_supervised
-        if semi_supervised:
+        """The new task's images, joined by replay, teach the student and the teacher."""
+        if self.config.semi_supervised:
             train = [self.with_few_labels(split) for split in train]
         for encoder in self._with_classes:
             yield from encoder.phases(train)
-        batches = Batches(self.replay.sets(train), size, self.seed("student batches"))
+        if self.replay.draws_new_task:
+            yield self._teacher_phase(train)
+        batches = Batches(self.replay.sets(train), self.config.batch_size, self.seed("student batches"))
         yield Phase("student", batches, self.student_step, watched=self.class_encoder.is_trained)
-        if self.teacher.has_steps:
-            if semi_supervised:
-                train = [self._labelled_by_student(split) for split in train]
-            sets = self.replay.sets(train) if self.teacher.learns_from_replay else train
-            yield Phase("teacher", Batches(sets, size, self.seed("teacher batches")), self.teacher_step, watched=False)
+        if self.teacher.has_steps and not self.replay.draws_new_task:
+            yield self._teacher_phase(train)
+
+    def _teacher_phase(self, train: Sequence[Split]) -> Phase:
+        if self.config.semi_supervised:
+            train = [self._labelled_by_student(split) for split in train]
+        sets = self.replay.sets(train) if self.teacher.learns_from_replay else train
+        batches = Batches(sets, self.config.batch_size_of("teacher"), self.seed("teacher batches"))
+        return Phase("teacher", batches, self.teacher_step, watched=False)
 
     def student_step(self, batch: Tensors, context: Context) -> Tensors:
         lesson = Lesson.of(batch, self.family.low, self.student.classes)

@@ -4,6 +4,7 @@ They stand apart from the parts themselves so that `--help` and flag errors need
 """
 
 import os
+from typing import Any
 
 from continual_tf.data.layout import Layout
 from continual_tf.data.sources import absolute
@@ -12,16 +13,22 @@ from continual_tf.settings.config import LABELS, SCHEDULES
 from continual_tf.settings.declare import Maker, Need, Settings, setting
 
 PUBLISHED_FEATURES = ("dinov2-small", "dinov2-base")
-FAMILY_NAMES = ("S28", "S32", "S32b", "U32", "U64", "compact", "perceptron")
+OUR_FAMILIES = ("spectral", "compact", "perceptron")
+FAMILY_NAMES = ("S28", "S32", "S32b", "U32", "U64", *OUR_FAMILIES)
 
 SEMI = Need("--labels_per_task", lambda config, _: getattr(config, "semi_supervised", False))
 JOINT_ELBO = Need("--joint_elbo", lambda config, _: config.trains_jointly)
 REPLAY = Need("replay", lambda config, _: getattr(config, "replay", "") != "none")
-COMPACT = Need("--networks=compact", lambda config, _: config.networks in ("compact", "perceptron"))
+COMPACT = Need("--networks=spectral or compact", lambda config, _: config.networks in OUR_FAMILIES)
 GAN = Need("--teacher=gan", lambda config, _: getattr(config, "teacher", "") == "gan")
 TRAINED_TEACHER = Need("a teacher that has steps of its own", lambda config, _: config.teacher != "decoder")
 VAE = Need("a method with a VAE", lambda config, _: hasattr(config, "beta1"))
+COLOUR = Need("colour images", lambda _, layout: layout.channels > 1)
 TRAINED = Need("--features=none", lambda config, _: getattr(config, "features", "") == "none")
+
+
+def _has_spectral_classifier(config: Any, _: Layout) -> bool:
+    return config.networks == "spectral" and not config.classifier
 
 
 def _budgeted(exact: str) -> Need:
@@ -59,7 +66,8 @@ class NetworkSettings(Settings):
 
     networks: str = setting(
         "auto",
-        "auto: the authors' for the data. perceptron: compact, with a class encoder of two layers of 100.",
+        "auto: the authors' for the data. compact: small ones of ours. spectral: those, with kernels shaped for "
+        "natural images. perceptron: compact, with a class encoder of two layers of 100.",
         choices=("auto", *FAMILY_NAMES),
     )
     latents: int | None = setting(None, "Size of z. Default: the family's.", low=1, high=4096, needs=VAE, is_size=True)
@@ -69,8 +77,19 @@ class NetworkSettings(Settings):
     vae_width: int = setting(
         32, "Channels of the VAE's outermost layers.", low=1, high=512, needs=[VAE, COMPACT], is_size=True
     )
+    classifier_width: int = setting(
+        16,
+        "Scales the class encoder, whose layers are 1 to 8 times this wide.",
+        low=1,
+        high=128,
+        needs=[LABELS, TRAINED, Need("--networks=spectral, and no --classifier", _has_spectral_classifier)],
+        is_size=True,
+    )
     classifier: tuple[str, ...] = setting(
-        (), "The class encoder's channels, with p for pooling.", needs=[LABELS, TRAINED, COMPACT], is_size=True
+        (),
+        "Spells out the class encoder's channels, with p for pooling.",
+        needs=[LABELS, TRAINED, COMPACT],
+        is_size=True,
     )
 
     def check(self) -> None:
@@ -98,6 +117,14 @@ class OptimiserSettings(Settings):
         low=1,
         changes="between tasks",
         needs=_budgeted("student_steps"),
+        is_size=True,
+    )
+    colour_budget: float = setting(
+        1.0,
+        "Multiplies the budgets of the teacher and of a student with labels, on a task of colour images.",
+        low=0.01,
+        changes="between tasks",
+        needs=COLOUR,
         is_size=True,
     )
     student_rate: float = setting(2e-4, "The peak learning rate of the student.")
@@ -143,6 +170,7 @@ class StudentSettings(Settings):
     posterior_consistency: float = setting(
         0.0, "Holds q(z|x) on replay to the previous student's, as LGM does.", needs=REPLAY
     )
+    vae_optimizer: str = setting("adam", "Of the ELBO.", choices=("adam", "muon"))
     vae_stride: int = setting(1, "The VAE learns from one in this many images.", low=1, needs=LABELS)
     domain_encoder: Maker | None = setting(None, "Python only: your own network, from an image to domain logits.")
 
@@ -158,14 +186,15 @@ class TrainedEncoderSettings(Settings):
 
     class_encoder: Maker | None = setting(None, "Python only: your own network, from an image to logits.", needs=LABELS)
     class_loss: bool = setting(True, "Trains with Eq. 22.", needs=LABELS)
-    class_optimizer: str = setting("adam", "Of the class encoder.", choices=("adam", "sgd"), needs=LABELS)
+    class_optimizer: str = setting("adam", "Of the class encoder.", choices=("adam", "muon", "sgd"), needs=LABELS)
     class_rate: float | None = setting(None, "Its peak learning rate. Default: --student_rate.", needs=LABELS)
     weight_decay: float = setting(
         0.0,
         "Decoupled decay of its kernels.",
-        needs=[LABELS, Need("--class_optimizer=adam", lambda config, _: config.class_optimizer == "adam")],
+        needs=[LABELS, Need("--class_optimizer=adam or muon", lambda config, _: config.class_optimizer != "sgd")],
     )
     shift: int = setting(0, "It trains on images moved by up to this many pixels.", high=16, needs=LABELS)
+    colour_shift: int = setting(0, "The least --shift on colour images.", high=16, needs=[LABELS, COLOUR])
     pseudo_labels: float = setting(
         0.0, "Weight of confident guesses on unlabelled images, learnt under occlusion.", needs=SEMI
     )
@@ -190,6 +219,22 @@ class TeacherSettings(Settings):
         needs=[TRAINED_TEACHER, _budgeted("teacher_steps")],
         is_size=True,
     )
+    teacher_power: float = setting(
+        0.75,
+        "The teacher's steps follow this power of the task's size.",
+        high=1,
+        changes="between tasks",
+        needs=[TRAINED_TEACHER, _budgeted("teacher_steps")],
+        is_size=True,
+    )
+    teacher_batch_size: int | None = setting(
+        None,
+        "Images in a step of the teacher. Default: --batch_size.",
+        low=2,
+        high=8192,
+        needs=TRAINED_TEACHER,
+        is_size=True,
+    )
 
 
 class GanSettings(Settings):
@@ -207,6 +252,7 @@ class GanSettings(Settings):
     penalty_stride: int = setting(1, "The penalty sees one in this many of a batch's images.", low=1)
     class_condition: bool = setting(False, "The teacher is told the class as well as the task.", needs=LABELS)
     projection: bool = setting(False, "The critic sees the condition, which makes the generator obey it.")
+    auxiliary_classifier: bool = setting(False, "The critic also names the condition, to the same end (AC-GAN).")
     averaging: float = setting(0.0, "Decay of the generator's moving average; 0: none.", high=0.9999)
     alignment: float = setting(0.0, "Holds old conditions to the previous teacher's images, in place of replay.")
     teacher_ewc: float = setting(0.0, "Holds the generator's weights by their Fisher information, likewise.")
@@ -217,14 +263,18 @@ class GanSettings(Settings):
     teacher_schedule: str = setting("constant", "Of the teacher's rates within a task.", choices=SCHEDULES)
     replay_spread: float = setting(
         1.0,
-        "Widens the noise of the student's replay, in tasks that add classes.",
+        "Widens the noise of the student's replay.",
         high=4,
         needs=[LABELS, Need("--replay=fresh", lambda config, _: config.replay not in ("fixed", "buffer", "none"))],
     )
 
+    def check(self) -> None:
+        if self.projection and self.auxiliary_classifier:
+            raise UserError("--auxiliary_classifier takes the place of --projection. Add --noprojection.")
+
 
 class DrawnReplaySettings(Settings):
-    """Replay that the teacher draws (--replay=fixed or fresh)"""
+    """Replay that the teacher draws (--replay=fixed, fresh or level)"""
 
     replay_labels: str = setting(
         "hard",
@@ -232,6 +282,27 @@ class DrawnReplaySettings(Settings):
         choices=("hard", "soft", "condition"),
         needs=LABELS,
     )
+    replay_shift: int = setting(
+        0, "Moves the student's replay by up to this many pixels.", high=16, needs=[LABELS, TRAINED]
+    )
+    replay_temperature: float = setting(
+        1.0,
+        "Softens those probabilities and the student's own, as in distillation.",
+        low=1,
+        high=10,
+        needs=[
+            LABELS,
+            TRAINED,
+            Need("--replay_labels=soft", lambda config, _: config.replay_labels == "soft"),
+            Need("--cross_entropy=softmax", lambda config, _: config.cross_entropy == "softmax"),
+        ],
+    )
+
+
+class LevelReplaySettings(DrawnReplaySettings):
+    """Replay that draws new classes too (--replay=level)"""
+
+    distillation: float = setting(1.0, "Holds the old classes' probabilities on the new real images.", needs=LABELS)
 
 
 class FixedReplaySettings(DrawnReplaySettings):

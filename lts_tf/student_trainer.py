@@ -8,7 +8,7 @@ from tensorflow_probability import distributions as tfd
 from continual_tf.context import Context
 from continual_tf.learner import Tensors
 from continual_tf.nn.layers import Stack
-from continual_tf.optimizers import Adam, schedule_factor
+from continual_tf.optimizers import ADAPTIVE, Adam, schedule_factor
 from lts_tf import losses
 from lts_tf.families import mlp
 from lts_tf.lesson import Lesson
@@ -28,10 +28,11 @@ class StudentTrainer:
         self._learner, self._student, self._config = learner, learner.student, learner.config
         student, config = self._student, self._config
 
-        def adam(*names: str) -> Adam:
-            return Adam({f"student/{name}": getattr(student, name) for name in names}, config.student_beta1)
+        def adam(*names: str, kind: type[Adam] = Adam) -> Adam:
+            return kind({f"student/{name}": getattr(student, name) for name in names}, config.student_beta1)
 
-        self.vae_adam = adam(*student.networks()) if config.trains_jointly else adam("latent_encoder", "decoder")
+        trained = student.networks() if config.trains_jointly else ("latent_encoder", "decoder")
+        self.vae_adam = adam(*trained, kind=ADAPTIVE[config.vae_optimizer])
         self.domain_adam = adam("domain_encoder")
         self.adversary = None
         if student.classes and (learner.family.adversary if config.adversary is None else config.adversary):
@@ -118,7 +119,7 @@ class StudentTrainer:
     def mean(self, lesson: Lesson, losses: tf.Tensor) -> tf.Tensor:
         """Over a batch."""
         is_balanced = self._config.balance_tasks and self._learner.previous is not None
-        return tf.reduce_mean(lesson.task_weights(self._learner.task) * losses if is_balanced else losses)
+        return tf.reduce_mean(self._learner.replay.weights(lesson) * losses if is_balanced else losses)
 
     def _learn_domain(self, lesson: Lesson, z: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape() as tape:

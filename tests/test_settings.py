@@ -22,6 +22,7 @@ from continual_tf.settings.declare import Maker, fields_of, value_type
 SMALL = {"seq": "digits", "classes_per_task": 5, "image_size": 16, "batch_size": 8, "train_limit": 60, "max_steps": 2}
 LTS, VCAE = TINY_LTS | SMALL, TINY_VCAE | SMALL | {"recipe": "fast"}
 UNCAPPED = LTS | {"max_steps": None, "student_budget": 12, "teacher_budget": 8}
+COLOURED = np.random.RandomState(0).randint(0, 256, (40, 16, 16, 3), np.uint8), np.arange(40) % 10
 
 # Each base is trained once, and once more with each of its changes alone.
 SWEEPS = {
@@ -39,12 +40,24 @@ SWEEPS = {
             **{"gan_loss": "wasserstein", "penalty": "two_sided", "penalty_weight": 9, "penalty_stride": 1},
             **{"class_condition": False, "projection": False, "averaging": 0, "alignment": 1, "teacher_ewc": 9},
             **{"generator_rate": 0.1, "critic_rate": 0.1, "teacher_beta1": 0.5, "teacher_beta2": 0.5},
-            **{"teacher_schedule": "constant", "replay_spread": 2, "replay_labels": "hard"},
-            **{"teacher": "decoder", "replay": "buffer"},
+            **{"teacher_schedule": "constant", "replay_spread": 2, "replay_shift": 3, "distillation": 9},
+            **{"teacher": "decoder", "replay": "buffer", "teacher_batch_size": 4},
         },
     ),
-    "three tasks": (lts_tf, LTS | {"classes_per_task": 4}, {"balance_tasks": False}),
-    "budgets": (lts_tf, UNCAPPED, {"student_budget": 24, "teacher_budget": 16, "epochs": 1}),
+    "fresh": (
+        lts_tf,
+        LTS | {"replay": "fresh", "classifier": "", "classifier_width": 2, "vae_width": 8, "projection": False},
+        {
+            "replay_labels": "hard",
+            "replay_temperature": 1,
+            "classifier_width": 3,
+            "vae_optimizer": "adam",
+            "auxiliary_classifier": True,
+        },
+    ),
+    "three tasks": (lts_tf, LTS | {"classes_per_task": 4, "replay": "fresh"}, {"balance_tasks": False}),
+    "budgets": (lts_tf, UNCAPPED, {"student_budget": 24, "teacher_budget": 16, "teacher_power": 0, "epochs": 1}),
+    "colour": (lts_tf, UNCAPPED | {"seq": [COLOURED], "colour_budget": 1}, {"colour_budget": 2, "colour_shift": 0}),
     "joint elbo": (lts_tf, LTS | {"joint_elbo": True}, {"beta2": 9, "beta3": 9}),
     "few labels": (
         lts_tf,

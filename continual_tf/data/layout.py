@@ -70,6 +70,15 @@ class Layout:
         """How many class outputs the first `count` tasks use."""
         return max((output + 1 for task in self.tasks[:count] for output in task.outputs), default=0)
 
+    def is_colour(self, task: int) -> bool:
+        """A grey set in a colour run is not. Of the sets that are scored in [0, 1], only SVHN is."""
+        info = self.tasks[task]
+        return self.channels > 1 and (not info.unit_range or self.locations[info.source] == "svhn")
+
+    def new_outputs(self, task: int) -> set[int]:
+        """The class outputs of `task` that no task before it uses."""
+        return set(self.tasks[task].outputs).difference(*(earlier.outputs for earlier in self.tasks[:task]))
+
     def up_to_source(self, source: int) -> Self:
         tasks = [task for task in self.tasks if task.source <= source]
         classes, kept = self.classes[: self.outputs_after(len(tasks))], slice(source + 1)

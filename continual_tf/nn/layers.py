@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from continual_tf import ops
 from continual_tf.context import INFERENCE, STATISTICS_RATE, Context, Noise, mean_over_replicas, replicas
-from continual_tf.nn import models, winograd
+from continual_tf.nn import models, spectrum, winograd
 from continual_tf.nn.convolutions import adjoint, conv, conv_transpose
 
 ACTIVATIONS: Mapping[str | None, Callable[[tf.Tensor], tf.Tensor]] = {
@@ -35,6 +35,7 @@ class Block(keras.layers.Layer):
     "average" (global), or "early" (max, before the norm, which then has a quarter of the work).
     `size` is the output side of a transposed layer, and `grid` the shape that it gives a flat input.
     `parts` divides a dense layer's input into pieces with a kernel each, so that each can be widened at its own end.
+    `spectral_power` shapes a convolution's kernel by the spectrum of natural images; see `spectrum`.
     """
 
     takes_context = True
@@ -56,12 +57,13 @@ class Block(keras.layers.Layer):
         parts: Sequence[int] = (),
         initializer: Any = "glorot_uniform",
         use_bias: bool = True,
+        spectral_power: float = 0.0,
     ) -> None:
         super().__init__(autocast=False, dtype="float32")
         self.kind, self.width, self.window, self.stride = kind, width, window, stride
         self.norm, self.activation, self.pool, self.dropout = norm, activation, pool, dropout
         self.reshape, self.size, self.grid, self.parts = reshape, size, grid, parts
-        self.initializer, self.use_bias = initializer, use_bias
+        self.initializer, self.use_bias, self.spectral_power = initializer, use_bias, spectral_power
         if dropout:  # For calls with `training=` and no context.
             self._seeds = keras.random.SeedGenerator(0)
 
@@ -130,7 +132,8 @@ class Block(keras.layers.Layer):
         return x
 
     def _linear(self, x: tf.Tensor, context: Context) -> tf.Tensor:
-        kernel = tf.cast(tf.concat(list(self.kernels), 0) if self.parts else self.kernels[0], x.dtype)
+        kernel = tf.concat(list(self.kernels), 0) if self.parts else self.kernels[0]
+        kernel = tf.cast(spectrum.shaped(kernel, self.spectral_power) if self.spectral_power else kernel, x.dtype)
         if self.kind == "dense":
             return ops.matmul(tf.reshape(x, [-1, kernel.shape[0]]), kernel)
         x = tf.reshape(x, [-1, *self.grid]) if self.grid else x

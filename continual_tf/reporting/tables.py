@@ -59,8 +59,9 @@ def shown(metric: str, values: Sequence[float]) -> str:
     scale = 100 if is_fraction(metric) else 1
     if not values:
         return "–"
-    spread = f" ± {scale * statistics.stdev(values):.2f}" if len(values) > 1 else ""
-    return f"{scale * statistics.fmean(values):z.2f}{spread}"
+    places = 4 if metric.endswith("kid") else 2
+    spread = f" ± {scale * statistics.stdev(values):.{places}f}" if len(values) > 1 else ""
+    return f"{scale * statistics.fmean(values):z.{places}f}{spread}"
 
 
 def collect(groups: Sequence[Group]) -> list[Table]:

@@ -47,6 +47,9 @@ class RunSettings(Settings):
         if not self.seq or not all(self.seq):
             raise UserError("--seq needs one or more tasks, separated by single commas.")
 
+    def batch_size_of(self, phase: str) -> int:
+        return self.batch_size
+
     def capped(self, steps: float) -> int:
         """`steps` as a whole number from 1 to `max_steps`."""
         return max(1, int(min(steps, self.max_steps or steps)))

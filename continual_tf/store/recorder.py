@@ -86,7 +86,7 @@ class Recorder(Observer):
         self.save_if_due()
         self._bar.update(count)
         self._calls += 1
-        self._warn_if_long(count)
+        self._warn_if_long(count * self._learner.config.batch_size_of(phase.name))
         if self._calls == WARM_UP_CALLS + PROFILED_CALLS:
             self._profiling.close()
         elif self._calls == WARM_UP_CALLS and done < steps:
@@ -98,15 +98,17 @@ class Recorder(Observer):
         if self._learner.config.profile:
             self._profiling.enter_context(tf.profiler.experimental.Profile(str(self._folder.tensorboard)))
 
-    def _warn_if_long(self, steps_per_call: int) -> None:
-        """From the pace of the first calls, taking every phase to be like this one."""
+    def _warn_if_long(self, images_per_call: int) -> None:
+        """From the pace of the first calls, taking an image to cost as much in every phase as in this one."""
         if len(self._first_calls) > WARM_UP_CALLS + PROFILED_CALLS:
             return
         self._first_calls.append(time.monotonic())
         if len(self._first_calls) > WARM_UP_CALLS + PROFILED_CALLS:
-            tasks = range(len(self._tasks.layout.tasks))
-            left = sum(sum(self._learner.steps(task).values()) for task in tasks[self._learner.task :])
-            seconds = (left - self._progress.task_step) * min(np.diff(self._first_calls)) / steps_per_call
+            config, tasks = self._learner.config, range(self._learner.task, len(self._tasks.layout.tasks))
+            phases = [phase for task in tasks for phase in self._learner.steps(task).items()]
+            share_left = 1 - self._progress.task_step / sum(steps for _, steps in phases)
+            images = share_left * sum(steps * config.batch_size_of(name) for name, steps in phases)
+            seconds = images * min(np.diff(self._first_calls)) / images_per_call
             if seconds > LONG_RUN_SECONDS:
                 note(
                     f"At this pace the run takes roughly {seconds / 3600:.1f} hours. It can be stopped and continued. "

@@ -11,7 +11,7 @@ from continual_tf.learner import Tensors
 from continual_tf.nn import models
 from continual_tf.nn.discriminant import is_known
 from continual_tf.nn.layers import Stack
-from continual_tf.optimizers import Adam, Sgd, schedule_factor
+from continual_tf.optimizers import ADAPTIVE, Sgd, schedule_factor
 from lts_tf import losses
 from lts_tf.class_encoders.base import ClassEncoder
 from lts_tf.lesson import Lesson
@@ -28,8 +28,8 @@ class TrainedEncoder(ClassEncoder):
     def build(self, outputs: int) -> keras.Model:
         config, self.network = self.config, self.make_previous(outputs)
         weights = {"student/class_encoder": self.network}
-        is_sgd = config.class_optimizer == "sgd"
-        self.optimizer = Sgd(weights) if is_sgd else Adam(weights, config.student_beta1, decay=config.weight_decay)
+        kind = ADAPTIVE.get(config.class_optimizer)
+        self.optimizer = kind(weights, config.student_beta1, decay=config.weight_decay) if kind else Sgd(weights)
         # The logits that each class's images usually get, and the mean squared distance from them; 0 if not known.
         self.usual = {"logits": tf.Variable(tf.zeros([outputs, outputs]), False), "spread": tf.Variable(0.0, False)}
         return self.network
@@ -48,6 +48,10 @@ class TrainedEncoder(ClassEncoder):
         if self.config.reset_optimizers:
             self.optimizer.reset()
 
+    @property
+    def shift(self) -> int:
+        return int(max(self.config.shift, self.config.colour_shift * (self.learner.layout.channels > 1)))
+
     def logits(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         return models.forward(self.network, x, context.fork("class_encoder"))
 
@@ -55,10 +59,10 @@ class TrainedEncoder(ClassEncoder):
         config = self.config
         guessing = config.semi_supervised and config.pseudo_labels
         lesson = self._with_guesses(lesson, context) if guessing else lesson
-        x = ops.random_shift(lesson.x, max(config.shift, PSEUDO_LABEL_SHIFT if guessing else 0), context.noise)
+        x = ops.random_shift(lesson.x, max(self.shift, PSEUDO_LABEL_SHIFT if guessing else 0), context.noise)
         with tf.GradientTape() as tape:
             logits = self.logits(x, context)
-            loss = self.learner.class_loss(lesson, logits)
+            loss = self.learner.replay.class_loss(lesson._replace(x=x), logits, context)
         self.minimize(tape, loss, context)
         return logits, {"class": loss}
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import tensorflow as tf
+
 from continual_tf.context import Context
 from continual_tf.data.split import Split
 from lts_tf.lesson import Lesson
@@ -12,6 +14,7 @@ class Replay:
     """It is made anew for each task. Every variable that is a public attribute is checkpointed."""
 
     replays = False  # So the learner needs a frozen copy of the previous student.
+    draws_new_task = False  # So the teacher must learn it before the student does.
 
     def __init__(self, learner: Any) -> None:
         self._learner, self.config, self.task = learner, learner.config, learner.task
@@ -32,3 +35,11 @@ class Replay:
     def lesson(self, lesson: Lesson, context: Context, for_student: bool) -> Lesson:
         """What is learnt from a batch, within a step."""
         return lesson
+
+    def weights(self, lesson: Lesson) -> tf.Tensor:
+        """Of the images of a lesson of the student, under which all tasks count equally."""
+        return lesson.task_weights(self.task)
+
+    def class_loss(self, lesson: Lesson, logits: tf.Tensor, context: Context) -> tf.Tensor:
+        """The learner's own, unless real and replayed images are to be learnt differently."""
+        return self._learner.class_loss(lesson, logits)

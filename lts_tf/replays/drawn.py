@@ -29,6 +29,7 @@ class DrawnReplay(Replay):
         tasks = past_tasks(count, self.task, context.noise)
         conditions = teacher.conditions.draw(tasks, context.noise)
         x = teacher.recall(conditions, context, for_student)
+        x = self.shifted(x, context) if for_student else x
         if not teacher.obeys and self.task > 1:
             tasks = tf.argmax(losses.only_first(student.domain_logits(x, None, context), self.task), 1, tf.int32)
         if self.labelling == "condition" or not student.classes:
@@ -37,6 +38,21 @@ class DrawnReplay(Replay):
         return Lesson(
             x, tasks, tf.one_hot(tf.argmax(targets, 1), student.classes) if self.labelling == "hard" else targets
         )
+
+    def shifted(self, x: tf.Tensor, context: Context) -> tf.Tensor:
+        """Drawings vary less than real images, and a trained class encoder would learn their places by heart."""
+        is_trained = self._learner.student.classes and self._learner.class_encoder.is_trained
+        return ops.random_shift(x, self.config.replay_shift, context.noise) if is_trained else x
+
+    def class_loss(self, lesson: Lesson, logits: tf.Tensor, context: Context) -> tf.Tensor:
+        """Distillation (Hinton et al., 2015): softened, a label also tells which other classes a drawing resembles."""
+        if self.labelling == "soft" and self.config.replay_temperature != 1 and self.config.cross_entropy == "softmax":
+            is_old, temperature = lesson.tasks[:, None] < self.task, self.config.replay_temperature
+            # Softening weakens the gradient; the root restores part of it, and leaves room for the new task.
+            softened = temperature**0.5 * tf.nn.softmax(tf.math.log(lesson.targets + 1e-30) / temperature)
+            lesson = lesson._replace(targets=tf.where(is_old & lesson.labelled[:, None], softened, lesson.targets))
+            logits = tf.where(is_old, logits / temperature, logits)
+        return super().class_loss(lesson, logits, context)
 
     @property
     def labelling(self) -> str:

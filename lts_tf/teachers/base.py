@@ -57,6 +57,10 @@ class Teacher(abc.ABC):
         """Replay: what the teacher drew before this task."""
         return self.draw(self.previous, conditions, context)
 
+    def preview(self, conditions: tf.Tensor, context: Context) -> tf.Tensor:
+        """Replay for the student once this task's steps are taken: what the teacher draws now."""
+        return self.draw(self.generator, conditions, context)
+
     def make_previous(self) -> keras.Model | None:
         return self.make_generator() if self.task else None
 

@@ -27,8 +27,8 @@ class Gan(Teacher):
 
     @property
     def obeys(self) -> bool:  # type: ignore[override]
-        """Only a critic that sees the condition makes the generator obey it."""
-        return bool(self.config.projection)
+        """Only a critic that knows the condition makes the generator obey it."""
+        return bool(self.config.projection or self.config.auxiliary_classifier)
 
     @property
     def learns_from_replay(self) -> bool:  # type: ignore[override]
@@ -44,7 +44,7 @@ class Gan(Teacher):
 
     def build(self) -> None:
         config, learner = self.config, self._learner
-        outputs = 1 + self.conditions.width * config.projection
+        outputs = 1 + self.conditions.width * self.obeys
         self.critic = learner.network(
             "critic", self.shape, outputs, lambda: Stack(self.shape, learner.family.critic(outputs))
         )
@@ -92,15 +92,15 @@ class Gan(Teacher):
         return self.images(generator, self.noise(context.noise, ops.shape_of(conditions)[0]), conditions, context)
 
     def recall(self, conditions: tf.Tensor, context: Context, for_student: bool) -> tf.Tensor:
-        """A GAN draws typical images, so a new class, learnt from real ones, would claim the old classes' odd ones."""
-        tasks = self._learner.layout.tasks
-        adds_classes = set(tasks[self.task].outputs) - {
-            output for task in tasks[: self.task] for output in task.outputs
-        }
-        spread = self.config.replay_spread if for_student and adds_classes else 1.0
+        """A GAN draws typical images, so the student is shown wider noise, lest it forget the odd ones."""
+        spread = self.config.replay_spread if for_student else 1.0
         if not self.obeys:  # It is run as it was trained, on batch statistics.
             context = Context(context.noise, context.dtype, stochastic=True)
         return self.images(self.previous, spread * self.noise(context.noise, conditions.shape[0]), conditions, context)
+
+    def preview(self, conditions: tf.Tensor, context: Context) -> tf.Tensor:
+        u = self.config.replay_spread * self.noise(context.noise, conditions.shape[0])
+        return self.images(self.generator if self.average is None else self.average, u, conditions, context)
 
     def step(self, real: tf.Tensor, conditions: tf.Tensor, context: Context) -> Tensors:
         """The critic's update, then the generator's on the same fake batch."""
@@ -113,7 +113,7 @@ class Gan(Teacher):
                     real, tf.stop_gradient(fake), conditions, context, config.critic_rate * factor
                 )
             logged["generator"] = losses.generator_loss(config.gan_loss, self.score(fake, conditions, context))
-            total = logged["generator"] + retention
+            total = logged["generator"] + retention + self._naming_loss(fake, conditions, context)
         self.generator_adam.minimize(tape, total, config.generator_rate * factor)
         if self.average is not None:
             rate = tf.maximum(1 - config.averaging, 8 / (context.step + 8))
@@ -136,6 +136,7 @@ class Gan(Teacher):
         config = self.config
         both = tf.concat([real, fake], 0)
         scores = tf.split(self.score(both, tf.tile(conditions, [2]), replace(context, groups=2)), 2)
+        naming = self._naming_loss(real, conditions, context)
         at, other, conditions = (thinned(each, config.penalty_stride) for each in (real, fake, conditions))
         if config.penalty != "r1":
             shared = config.penalty == "height"
@@ -145,7 +146,14 @@ class Gan(Teacher):
             tape.watch(at)
             score = self.score(at, conditions, context)
         penalty = config.penalty_weight * losses.gradient_penalty(config.penalty, tape.gradient(score, at))
-        return losses.critic_loss(config.gan_loss, *scores) + penalty, penalty
+        return losses.critic_loss(config.gan_loss, *scores) + penalty + naming, penalty
+
+    def _naming_loss(self, x: tf.Tensor, conditions: tf.Tensor, context: Context) -> tf.Tensor | float:
+        """AC-GAN's (Odena et al., 2017): the critic's other outputs tell which condition an image has."""
+        if not self.config.auxiliary_classifier:
+            return 0.0
+        logits = models.forward(self.critic, x, context.untracked().fork("critic"))[:, 1:]
+        return tf.reduce_mean(losses.cross_entropy("softmax", tf.one_hot(conditions, self.conditions.width), logits))
 
     def _fake(self, conditions: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         """Images for `conditions`, and the penalty that holds past tasks."""
