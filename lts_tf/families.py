@@ -156,8 +156,10 @@ def _compact_classifier(
             stride = 2 if size > 40 else 1
             size //= stride
             pool = {"p": "early", "end": None if small else "average"}.get(following)
-            options = {"dropout": dropout * (small and following == "end"), "spectral_power": 0.0 if blocks else power}
-            blocks.append(Block("conv", int(item), 3, stride, pool=pool, **options, **_RELU))
+            dropped, shaping = dropout * (small and following == "end"), 0.0 if blocks else power
+            blocks.append(
+                Block("conv", int(item), 3, stride, pool=pool, dropout=dropped, spectral_power=shaping, **_RELU)
+            )
     return [*blocks, Block("dense", outputs)]
 
 

@@ -15,7 +15,7 @@ def frechet_distance(real: np.ndarray, fake: np.ndarray) -> float:
     """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2 (Σ₁Σ₂)^½) of two sets of features (Heusel et al., 2017)."""
     a, b = ((x - x.mean(0, dtype=np.float64)) / np.sqrt(len(x) - 1) for x in (real, fake))
     # With Σ = RᵀR, the trace of the root is the sum of the singular values of R₁R₂ᵀ, whatever the ranks.
-    first, second = (x if len(x) <= x.shape[1] else np.linalg.qr(x, mode="r") for x in (a, b))
+    first, second = (x if len(x) <= x.shape[1] else linalg.qr(x, mode="economic")[1] for x in (a, b))
     root = linalg.svdvals(first @ second.T).sum()
     return float(np.square(real.mean(0) - fake.mean(0)).sum() + np.square(a).sum() + np.square(b).sum() - 2 * root)
 
