@@ -77,7 +77,7 @@ def test_lts_methods_on_the_larger_networks(options):
     settings = {"seq": "digits", "classes_per_task": 5, "max_steps": 1, "batch_size": 4, "image_size": 16}
     with eagerly():
         learner, losses = take_steps(lts_tf.PROGRAM, settings | options)
-    assert list(losses) == list(learner.steps(1))
+    assert losses.keys() == learner.steps(1).keys()
     assert_every_network_moved(lts_tf.PROGRAM, learner)
 
 
@@ -115,11 +115,11 @@ def test_several_steps_in_a_call_equal_single_steps():
 
 
 @pytest.mark.parametrize("adds_classes", [False, True])
-def test_replay_is_widened_only_for_a_student_that_meets_new_classes(adds_classes):
+def test_replay_is_widened_for_the_student_alone(adds_classes):
     settings = LTS | {"seq": "digits,glyphs", "classes_per_task": 0, "separate_classes": adds_classes, "alignment": 0}
     with eagerly():
         plain, wide = (take_steps(lts_tf.PROGRAM, settings | {"replay_spread": spread})[1] for spread in (1, 2))
-    assert (plain["student"] != wide["student"]) == adds_classes
+    assert plain["student"] != wide["student"]
     assert plain["teacher"] == wide["teacher"]
 
 

@@ -96,6 +96,7 @@ def test_real_images_are_scored_once_and_their_features_go_with_them(tmp_path, m
     monkeypatch.setattr(Inception, "load", lambda path: network)
     data = write_folder(tmp_path / "data", [""], each=80)
     settings = TINY_LTS | {"seq": [data], "cache_dir": cache, "extra_metrics": "fid", "scored_images": 6}
+    del settings["features"], settings["classifier"]  # These images have no labels.
     first = lts_tf.train(**settings, workdir=tmp_path / "first").results["summary"]
     assert network.shown == 6 + 6 and first["fid"]["mean"] > 0 and "inception_score" not in first
     again = lts_tf.load(tmp_path / "first", extra_metrics="inception").evaluate()["summary"]

@@ -14,7 +14,7 @@ import lts_tf
 import vcae_tf
 from continual_tf import UserError
 from continual_tf.commands import flag_parsing
-from continual_tf.commands.planning import plan
+from continual_tf.commands.planning import as_specs, plan
 from continual_tf.data.sequence import load_tasks
 from continual_tf.settings.config import DataSettings, ScenarioSettings
 from continual_tf.settings.declare import Maker, fields_of, value_type
@@ -57,7 +57,11 @@ SWEEPS = {
     ),
     "three tasks": (lts_tf, LTS | {"classes_per_task": 4, "replay": "fresh"}, {"balance_tasks": False}),
     "budgets": (lts_tf, UNCAPPED, {"student_budget": 24, "teacher_budget": 16, "teacher_power": 0, "epochs": 1}),
-    "colour": (lts_tf, UNCAPPED | {"seq": [COLOURED], "colour_budget": 1}, {"colour_budget": 2, "colour_shift": 0}),
+    "colour": (
+        lts_tf,
+        UNCAPPED | {"seq": as_specs([COLOURED]), "colour_budget": 1},
+        {"colour_budget": 2, "colour_shift": 0},
+    ),
     "joint elbo": (lts_tf, LTS | {"joint_elbo": True}, {"beta2": 9, "beta3": 9}),
     "few labels": (
         lts_tf,
