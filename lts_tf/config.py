@@ -90,7 +90,7 @@ class LtsConfig(
         return self.networks == "S32b" or self.semi_supervised if self.joint_elbo is None else self.joint_elbo
 
     def fitted(self, layout: Layout) -> dict[str, Any]:
-        """Replay keeps digits, but not classes of photographs that never meet as real images."""
+        """Frozen features keep classes of photographs that never meet as real images far better than replay does."""
         if self.features != "auto":
             return {}
         is_cut_colour = layout.channels > 1 and len(layout.tasks) > len(layout.locations) * self.repeats
