@@ -1,4 +1,4 @@
-"""Floors on the embedded sets: replay must beat forgetting, and the Bayesian update likewise."""
+"""Floors on the embedded sets: replay must beat forgetting, and so must VCAE and its baselines."""
 
 import functools
 
@@ -32,12 +32,14 @@ def test_each_baseline_keeps_ten_points_more_than_none(method):
     assert scores(method)[0]["accuracy"] > scores("none")[0]["accuracy"] + 0.1
 
 
-def test_the_bayesian_update_keeps_what_none_forgets():
-    def first_task(method):
-        settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "method": method, "max_steps": 400}
-        learner, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
-        return learner.evaluate(load_tasks(learner.config).test, thorough=False)[0]
+@functools.cache
+def first_task(method):
+    settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "method": method, "max_steps": 400}
+    learner, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
+    return learner.evaluate([test.sample(100) for test in load_tasks(learner.config).test], thorough=False)[0]
 
-    bayesian, unprotected = first_task("vcae"), first_task("none")
-    assert bayesian["log_likelihood"] > unprotected["log_likelihood"] + 5
-    assert bayesian["task_accuracy"] > 0.98
+
+@pytest.mark.parametrize("method", ["vcae", "ewc", "si", "laplace"])
+def test_each_protection_of_the_decoder_keeps_what_none_forgets(method):
+    assert first_task(method)["log_likelihood"] > first_task("none")["log_likelihood"] + 5
+    assert first_task(method)["task_accuracy"] > 0.98

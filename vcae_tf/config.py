@@ -76,7 +76,7 @@ class BayesianConfig(VcaeConfig):
 class AnchoredConfig(VcaeConfig):
     """Quadratic penalties (--method=ewc, si and laplace)"""
 
-    strength: float = setting(1.0, "Their λ.")
+    strength: float = setting(1.0, "Their λ. ewc and laplace set it to 10.")
 
 
 class OpenConfig(AnchoredConfig, BayesianConfig):
@@ -111,9 +111,9 @@ PROGRAM = Program(
     methods={
         "vcae": Method("vcae_tf.learner:BayesianLearner", config=BayesianConfig),
         "vcl": Method("vcae_tf.learner:BayesianLearner", {"networks": "mlp"}, BayesianConfig),
-        "ewc": Method("vcae_tf.baselines:EwcLearner", config=AnchoredConfig),
+        "ewc": Method("vcae_tf.baselines:EwcLearner", {"strength": 10.0}, AnchoredConfig),
         "si": Method("vcae_tf.baselines:SiLearner", config=AnchoredConfig),
-        "laplace": Method("vcae_tf.baselines:LaplaceLearner", config=AnchoredConfig),
+        "laplace": Method("vcae_tf.baselines:LaplaceLearner", {"strength": 10.0}, AnchoredConfig),
         "none": Method("vcae_tf.learner:VaeLearner", config=VcaeConfig),
     },
 )
