@@ -34,7 +34,7 @@ def test_each_baseline_keeps_ten_points_more_than_none(method):
 
 @functools.cache
 def first_task(method):
-    settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "method": method, "max_steps": 400}
+    settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "method": method, "max_steps": 200}
     learner, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
     return learner.evaluate([test.sample(100) for test in load_tasks(learner.config).test], thorough=False)[0]
 

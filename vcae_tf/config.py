@@ -74,9 +74,15 @@ class BayesianConfig(VcaeConfig):
 
 
 class AnchoredConfig(VcaeConfig):
-    """Quadratic penalties (--method=ewc, si and laplace)"""
+    """A quadratic penalty (--method=si)"""
 
-    strength: float = setting(1.0, "Their λ. ewc and laplace set it to 10.")
+    strength: float = setting(1.0, "Its λ.")
+
+
+class FisherConfig(AnchoredConfig):
+    """A quadratic penalty weighted by Fisher information (--method=ewc and laplace)"""
+
+    strength: float = setting(10.0, "Its λ.")
 
 
 class OpenConfig(AnchoredConfig, BayesianConfig):
@@ -111,9 +117,9 @@ PROGRAM = Program(
     methods={
         "vcae": Method("vcae_tf.learner:BayesianLearner", config=BayesianConfig),
         "vcl": Method("vcae_tf.learner:BayesianLearner", {"networks": "mlp"}, BayesianConfig),
-        "ewc": Method("vcae_tf.baselines:EwcLearner", {"strength": 10.0}, AnchoredConfig),
+        "ewc": Method("vcae_tf.baselines:EwcLearner", config=FisherConfig),
         "si": Method("vcae_tf.baselines:SiLearner", config=AnchoredConfig),
-        "laplace": Method("vcae_tf.baselines:LaplaceLearner", {"strength": 10.0}, AnchoredConfig),
+        "laplace": Method("vcae_tf.baselines:LaplaceLearner", config=FisherConfig),
         "none": Method("vcae_tf.learner:VaeLearner", config=VcaeConfig),
     },
 )
