@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ from PIL import Image
 
 import lts_tf
 from continual_tf import UserError
-from continual_tf.commands import flag_parsing
+from continual_tf.commands import dry_run, flag_parsing
 from continual_tf.program import Method
 from lts_tf.cli import main as run_lts
 from lts_tf.learner import LtsLearner
@@ -98,6 +99,13 @@ def test_dry_run_trains_and_writes_nothing(tmp_path, monkeypatch, capsys):
     assert all(part in output for part in ("epochs = 20", "Task 9: digits[9]", "shared 16,930", "Estimated"))
     assert re.search(r"Task 0: digits\[0\], \d+ training images, \d+ to score", output)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupted_dry_run_does_not_claim_to_have_saved(monkeypatch, capsys):
+    monkeypatch.setattr(dry_run._Stopwatch, "stepped", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(SystemExit, match="130"):
+        run_vcae(["--dry_run", "--seq=digits"])
+    assert "saved" not in capsys.readouterr().err
 
 
 def test_seeds_baselines_and_the_report_keep_names_as_text(tmp_path, capsys):
