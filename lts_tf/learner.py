@@ -1,7 +1,8 @@
 """Algorithm 1, from top to bottom. The recipes and most baselines are settings of this one learner.
 
-Within a task neither the student nor the teacher reads the other's new weights, so they train one
-after the other, each for its own number of steps, to the same effect as the authors' alternation.
+In the paper neither the student nor the teacher reads the other's new weights within a task, so they
+train one after the other, each for its own number of steps, to the same effect as the authors'
+alternation. The teacher goes first if the replay draws the new task too.
 """
 
 from collections.abc import Iterator, Sequence

@@ -265,6 +265,7 @@ class GanSettings(Settings):
         1.0,
         "Widens the noise of the student's replay.",
         high=4,
+        changes="between tasks",
         needs=Need("--replay=fresh or level", lambda config, _: config.replay not in ("fixed", "buffer", "none")),
     )
 

@@ -251,6 +251,13 @@ def test_stored_runs_of_every_format_open_and_continue(tmp_path, program, versio
     assert len(continued.results["tasks"]) > len(before[metric])
 
 
+def test_the_spread_of_replay_may_change_for_a_new_task(tmp_path):
+    settings = TINY_LTS | {"seq": "digits", "workdir": tmp_path}
+    lts_tf.train(**settings, replay_spread=1.3)
+    run = lts_tf.train(**settings | {"seq": "digits,glyphs"}, replay_spread=1)
+    assert (run.config.replay_spread, len(run.results["tasks"])) == (1, 2)
+
+
 def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path):
     settings = TINY_VCAE | {"seq": "digits", "classes_per_task": 0, "recipe": "best", "workdir": tmp_path}
     vcae_tf.train(**settings, epochs=40, path_gradient=False)
