@@ -29,10 +29,15 @@ class Adam:
     Keras's Adam makes several passes over each variable on a CPU; this makes one.
     """
 
-    def __init__(self, weights: Any, beta1: float = 0.9, beta2: float = 0.999, decay: float = 0.0) -> None:
-        """`weights` is a Keras model, or a list or dictionary of models or of variables."""
+    def __init__(
+        self, weights: Any, beta1: float = 0.9, beta2: float = 0.999, decay: float = 0.0, clip: float | None = None
+    ) -> None:
+        """`weights` is a Keras model, or a list or dictionary of models or of variables.
+
+        `clip` is the greatest norm of all their gradients together.
+        """
         self._names, self.weights = models.trainable(weights)
-        self._beta1, self._beta2, self._decay = beta1, beta2, decay
+        self._beta1, self._beta2, self._decay, self._clip = beta1, beta2, decay, clip
         self._steps = tf.Variable(0.0, trainable=False)
         self._first = [tf.Variable(tf.zeros(weight.shape), trainable=False) for weight in self.weights]
         self._second = [tf.Variable(tf.zeros(weight.shape), trainable=False) for weight in self.weights]
@@ -54,6 +59,8 @@ class Adam:
         """One step along `gradients`, which follow `weights` and are averaged over replicas."""
         used = [index for index, gradient in enumerate(gradients) if gradient is not None]
         averaged = mean_over_replicas([gradients[index] for index in used])
+        if self._clip:
+            averaged, _ = tf.clip_by_global_norm(averaged, self._clip)
         steps = self._steps + 1
         ops.assign(self._steps, steps)
         powers = self._beta1**steps, self._beta2**steps

@@ -43,3 +43,13 @@ def first_task(method):
 def test_each_protection_of_the_decoder_keeps_what_none_forgets(method):
     assert first_task(method)["log_likelihood"] > first_task("none")["log_likelihood"] + 5
     assert first_task(method)["task_accuracy"] > 0.98
+
+
+def test_vcae_holds_its_decoder_under_the_sharp_logistic_likelihood():
+    def first_task_bits(**changes):
+        settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "likelihood": "logistic"}
+        learner, _ = take_steps(vcae_tf.PROGRAM, settings | {"max_steps": 200, "width": 8} | changes, tasks=[0, 1])
+        first = load_tasks(learner.config).test[0].sample(50)
+        return learner.evaluate([first], thorough=False)[0]["bits_per_dimension"]
+
+    assert first_task_bits() < first_task_bits(initial_log_stddev=-6) - 0.05

@@ -10,7 +10,7 @@ import lts_tf
 from continual_tf.context import Context, Noise
 from continual_tf.nn import spectrum
 from continual_tf.nn.layers import Block, Stack
-from continual_tf.optimizers import Muon, orthogonalised
+from continual_tf.optimizers import Adam, Muon, orthogonalised
 from lts_tf.lesson import Lesson
 
 RANDOM = np.random.RandomState(0)
@@ -88,3 +88,16 @@ def test_a_run_stopped_between_the_teacher_and_the_student_equals_an_unbroken_on
         lts_tf.train(**SPLIT, workdir=tmp_path / "broken")
     lts_tf.train(**SPLIT, workdir=tmp_path / "broken")
     assert_same_weights(weights_of(tmp_path / "whole"), weights_of(tmp_path / "broken"))
+
+
+def test_clipping_makes_a_spike_count_as_an_ordinary_gradient():
+    def after(gradients, clip):
+        weight = tf.Variable(tf.zeros([2]))
+        adam = Adam([weight], clip=clip)
+        for gradient in gradients:
+            adam.apply([tf.constant(gradient)], 0.1)
+        return weight.numpy()
+
+    ordinary, spiked = [[3.0, 4.0], [-4.0, 3.0]], [[3.0, 4.0], [-4e6, 3e6]]
+    np.testing.assert_allclose(after(spiked, 5), after(ordinary, None), rtol=1e-5)
+    assert not np.allclose(after(spiked, None), after(ordinary, None), rtol=0.1)

@@ -70,7 +70,12 @@ class BayesianConfig(VcaeConfig):
     local_reparameterisation: bool = setting(
         True, "The mlp samples activations and not weights: the same loss, faster.", needs=[MLP, DRAWS]
     )
-    initial_log_stddev: float = setting(-6.0, "Of Bayesian weights, at the start of each task.", low=-20, high=5)
+    initial_log_stddev: float | None = setting(
+        None,
+        "Of Bayesian weights, at the start of each task. Default: -6, or -9 under the logistic likelihood.",
+        low=-20,
+        high=5,
+    )
 
 
 class AnchoredConfig(VcaeConfig):

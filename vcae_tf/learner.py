@@ -27,6 +27,7 @@ from vcae_tf.priors import Prior
 from vcae_tf.vae import Vae
 
 THOROUGH_SAMPLES = 5000
+LOGISTIC_CLIP = 100.0  # Of gradients. A pixel far from a narrow logistic makes a spike that throws the encoder off.
 
 
 class VaeLearner(Learner[VcaeConfig]):
@@ -52,8 +53,9 @@ class VaeLearner(Learner[VcaeConfig]):
             encoder = self.network("encoder", self.layout.shape, 2 * networks.latents, networks.encoder)
             head = self.network("head", [networks.latents], networks.middle, networks.head)
             self.vaes.append(Vae(encoder, head, prior, self.shared, networks.logistic))
-        self.own_adam = Adam(self.vaes[-1].own(self.task), decay=self.config.weight_decay)
-        self.shared_adam = Adam({"shared": self.shared})
+        clip = LOGISTIC_CLIP if networks.logistic else None
+        self.own_adam = Adam(self.vaes[-1].own(self.task), decay=self.config.weight_decay, clip=clip)
+        self.shared_adam = Adam({"shared": self.shared}, clip=clip)
 
     def build_penalty(self) -> None:
         """Creates what `penalty` needs."""

@@ -72,10 +72,10 @@ class Networks:
         activation = None if last else "relu"
         if not self._bayesian:
             return Block(kind, width, 4, 2, activation=activation, size=size)
-        shared: dict[str, Any] = {
-            "activation": activation,
-            "initial_log_stddev": self._config.initial_log_stddev,
-        }
+        log_stddev = self._config.initial_log_stddev
+        if log_stddev is None:  # 8-bit values pin the weights far more tightly than Bernoulli pixels do.
+            log_stddev = -9.0 if self.logistic else -6.0
+        shared: dict[str, Any] = {"activation": activation, "initial_log_stddev": log_stddev}
         if kind == "dense":
             return BayesianDense(width, local_reparameterisation=self.local_noise, **shared)
         return BayesianConv2DTranspose(width, 4, 2, "same", output_size=size, **shared)
