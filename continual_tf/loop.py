@@ -49,25 +49,24 @@ class Loop:
     def run(self, only: Iterable[int] | None = None) -> None:
         """Learns the unfinished tasks, or `only` some."""
         learner, progress = self.learner, self.progress
-        with self._deferring_signals():
-            for task in range(progress.finished, len(self.tasks.layout.tasks)) if only is None else only:
-                train = training_data(learner, self.tasks, task)
-                if not progress.task_step:
-                    self.observer.start_task(task)
-                    with self.runtime.scope():
-                        learner.grow(task)
-                    learner.start_task()
-                    release_memory()
-                lengths, before = learner.steps(task), 0
-                for phase in learner.phases(train):
-                    if progress.task_step < before + lengths[phase.name]:
-                        self._train(phase, progress.task_step - before, lengths[phase.name])
-                    before += lengths[phase.name]
-                learner.end_task(train[-1])
-                self.observer.finish_task()
-                progress.task_step = 0
-                if self._signals:
-                    raise Interrupted(self._signals[0])
+        for task in range(progress.finished, len(self.tasks.layout.tasks)) if only is None else only:
+            train = training_data(learner, self.tasks, task)
+            if not progress.task_step:
+                self.observer.start_task(task)
+                with self.runtime.scope():
+                    learner.grow(task)
+                learner.start_task()
+                release_memory()
+            lengths, before = learner.steps(task), 0
+            for phase in learner.phases(train):
+                if progress.task_step < before + lengths[phase.name]:
+                    self._train(phase, progress.task_step - before, lengths[phase.name])
+                before += lengths[phase.name]
+            learner.end_task(train[-1])
+            self.observer.finish_task()
+            progress.task_step = 0
+            if self._signals:
+                raise Interrupted(self._signals[0])
 
     def _train(self, phase: Phase, start: int, steps: int) -> None:
         take_steps = self.runtime.compile(phase, steps, self.learner.seed(phase.name))
@@ -98,8 +97,8 @@ class Loop:
             )
 
     @contextlib.contextmanager
-    def _deferring_signals(self) -> Iterator[None]:
-        """The first Ctrl-C or SIGTERM waits for the step to end; a second Ctrl-C stops at once."""
+    def deferring_signals(self) -> Iterator[None]:
+        """For a run that saves. The first Ctrl-C or SIGTERM waits for the step; a second Ctrl-C stops at once."""
 
         def defer(number: int, _: object) -> None:
             if number == signal.SIGINT and number in self._signals:

@@ -37,9 +37,6 @@ class _Stopwatch(Observer):
     def finish_task(self) -> None:
         self.overhead[self._task] += time.perf_counter() - self._began
 
-    def save(self) -> None:
-        raise KeyboardInterrupt  # Or the loop would say that it has saved.
-
 
 def describe(program: Program, plan: Plan, run: Planned) -> str:
     """Describes the run, timing a few steps of its first and last task on throwaway weights."""

@@ -94,7 +94,9 @@ def _train(program: Program, plan: Plan, run: Planned) -> None:
                 changes = changes + [{"from_task": progress.finished, "before": run.changed}] * bool(run.changed)
                 folder.store(Stored(program.name, config.stored(), tasks.layout, versions(runtime.describe()), changes))
                 observer = stack.enter_context(contextlib.closing(Recorder(folder, learner, tasks, progress)))
-            Loop(learner, tasks, runtime, observer, progress).run()
+            loop = Loop(learner, tasks, runtime, observer, progress)
+            with loop.deferring_signals():
+                loop.run()
         if chief:
             _finish(program, learner, tasks, runtime, progress, folder)
         runtime.barrier()
