@@ -33,9 +33,9 @@ def test_each_baseline_keeps_ten_points_more_than_none(method):
 
 
 @functools.cache
-def first_task(method):
+def first_task(method, **changes):
     settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "method": method, "max_steps": 200}
-    learner, _ = take_steps(vcae_tf.PROGRAM, settings, tasks=[0, 1])
+    learner, _ = take_steps(vcae_tf.PROGRAM, settings | changes, tasks=[0, 1])
     return learner.evaluate([test.sample(100) for test in load_tasks(learner.config).test], thorough=False)[0]
 
 
@@ -46,10 +46,5 @@ def test_each_protection_of_the_decoder_keeps_what_none_forgets(method):
 
 
 def test_vcae_holds_its_decoder_under_the_sharp_logistic_likelihood():
-    def first_task_bits(**changes):
-        settings = {"seq": "digits,glyphs", "classes_per_task": 0, "recipe": "fast", "likelihood": "logistic"}
-        learner, _ = take_steps(vcae_tf.PROGRAM, settings | {"max_steps": 200, "width": 8} | changes, tasks=[0, 1])
-        first = load_tasks(learner.config).test[0].sample(50)
-        return learner.evaluate([first], thorough=False)[0]["bits_per_dimension"]
-
-    assert first_task_bits() < first_task_bits(initial_log_stddev=-6) - 0.05
+    sharp = functools.partial(first_task, "vcae", likelihood="logistic", width=8)
+    assert sharp()["bits_per_dimension"] < sharp(initial_log_stddev=-6)["bits_per_dimension"] - 0.05
