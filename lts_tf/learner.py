@@ -16,6 +16,7 @@ from continual_tf.context import Context, Noise
 from continual_tf.data.batches import Batches
 from continual_tf.data.layout import Layout
 from continual_tf.data.split import UNLABELLED, Split
+from continual_tf.errors import UserError
 from continual_tf.evaluation.classification import Answers
 from continual_tf.learner import Phase, Tensors
 from continual_tf.nn import models
@@ -84,7 +85,10 @@ class LtsLearner(ReplayLearner):
             class_logits, logged = self.class_encoder.learn(lesson, context)
             lesson = Lesson(*(thinned(part, self.config.vae_stride) for part in lesson))
             class_logits = thinned(class_logits, self.config.vae_stride)
-        logged |= self.trainer.learn_domain_and_elbo(lesson, class_logits, context)
+        if self.config.vae_loss:
+            logged |= self.trainer.learn_domain_and_elbo(lesson, class_logits, context)
+        elif self.config.domain_loss:
+            logged |= self.trainer.learn_domain(lesson, context)
         if self.trainer.adversary is not None:
             logged |= self.trainer.hide_classes(lesson, context)
         return logged
@@ -139,6 +143,10 @@ class LtsLearner(ReplayLearner):
     def check(self) -> None:
         super().check()
         self.config.part("replay").check(self.config)
+        if not self.config.vae_loss and not (self.layout.labelled and self.class_encoder.is_trained):
+            raise UserError("--novae_loss leaves only the class encoder to train. It needs labels and --features=none.")
+        if not self.config.vae_loss and self.config.teacher == "decoder" and self.config.part("replay").replays:
+            raise UserError("--novae_loss leaves the decoder untrained, so it cannot be the teacher.")
         for encoder in self._with_classes:
             encoder.check()
 

@@ -161,6 +161,9 @@ class StudentSettings(Settings):
         choices=("index", "axis", "standard"),
     )
     conditional_decoder: bool = setting(True, "The decoder is given the domain and the class besides z.")
+    vae_loss: bool = setting(
+        True, "Trains with Eq. 18. Without it the student cannot reconstruct, but learns to classify sooner."
+    )
     domain_loss: bool = setting(True, "Trains with Eq. 23.")
     adversary: bool | None = setting(None, "Trains with Eq. 24. Default: in S32 only.", needs=LABELS)
     joint_elbo: bool | None = setting(

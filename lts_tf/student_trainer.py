@@ -60,6 +60,10 @@ class StudentTrainer:
         self.vae_adam.minimize(tape, logged["vae"], self._rate(context))
         return {"domain": domain_loss} | logged
 
+    def learn_domain(self, lesson: Lesson, context: Context) -> Tensors:
+        """Eq. 23 alone."""
+        return {"domain": self._learn_domain(lesson, None, context)[1]}
+
     def elbo_losses(
         self,
         lesson: Lesson,
@@ -121,7 +125,7 @@ class StudentTrainer:
         is_balanced = self._config.balance_tasks and self._learner.previous is not None
         return tf.reduce_mean(self._learner.replay.weights(lesson) * losses if is_balanced else losses)
 
-    def _learn_domain(self, lesson: Lesson, z: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+    def _learn_domain(self, lesson: Lesson, z: tf.Tensor | None, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape() as tape:
             logits = self._student.domain_logits(lesson.x, z, context)
             loss = self.domain_loss(lesson, logits)
