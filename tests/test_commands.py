@@ -49,6 +49,8 @@ HOSTILE = "=1+2 <img src=x> $a_b^$ & 50%"
         ("--seq=digits --mode=unsupervised --extra_metrics=bound", "needs a run with labels"),
         ("--seq=digits --beta2=1", "can do nothing in this run: it needs --joint_elbo"),
         ("--seq=digits --method=none --generator_rate=1", "it needs --teacher=gan"),
+        ("--seq=digits --mode=unsupervised --novae_loss", "needs labels"),
+        ("--seq=digits --method=lgm --novae_loss", "cannot be the teacher"),
         ("--seq=digits --components=3", "it needs another method"),
         ("--seq=digits --class_level=top", "1, 2, ... or leaf"),
         ("--seq=digits --image_size=224", "at most 128"),

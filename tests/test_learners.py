@@ -123,6 +123,27 @@ def test_replay_is_widened_for_the_student_alone(adds_classes):
     assert plain["teacher"] == wide["teacher"]
 
 
+@pytest.mark.parametrize(
+    ("settings", "shortcut"),
+    [
+        ({"seq": "digits,glyphs", "image_size": 16, "batch_size": 4, "max_steps": 2}, {"domain_loss": False}),
+        (LTS | {"projection": False, "replay": "fresh"}, {}),  # From the third task, replay asks the domain encoder.
+    ],
+    ids=["original", "three tasks"],
+)
+def test_the_class_encoder_learns_the_same_without_the_vae(settings, shortcut):
+    """The docs' figures for `original` at full length rest on this."""
+    tasks = range(2 if shortcut else 3)
+    with eagerly():
+        whole, _ = take_steps(lts_tf.PROGRAM, settings, tasks)
+        short, losses = take_steps(lts_tf.PROGRAM, settings | shortcut | {"vae_loss": False}, tasks)
+    assert "vae" not in losses["student"]
+    whole, short = state(whole), state(short)
+    kept = [name for name in whole if "class_encoder" in name]
+    assert kept
+    assert_same_weights(*({name: values[name] for name in kept} for values in (whole, short)))
+
+
 def test_growing_keeps_what_was_learnt():
     learner, _ = take_steps(lts_tf.PROGRAM, LTS | {"seq": "digits,glyphs", "separate_classes": True}, tasks=[0])
     code = {"z": np.ones((1, 4)), "task": [0], "seed": [0, 1]}
