@@ -41,7 +41,7 @@ SWEEPS = {
             **{"class_condition": False, "projection": False, "averaging": 0, "alignment": 1, "teacher_ewc": 9},
             **{"generator_rate": 0.1, "critic_rate": 0.1, "teacher_beta1": 0.5, "teacher_beta2": 0.5},
             **{"teacher_schedule": "constant", "replay_spread": 2, "replay_shift": 3, "distillation": 9},
-            **{"teacher": "decoder", "replay": "buffer", "teacher_batch_size": 4},
+            **{"teacher": "decoder", "replay": "buffer", "teacher_batch_size": 4, "vae_loss": False},
         },
     ),
     "fresh": (
@@ -127,7 +127,7 @@ def test_the_sweep_leaves_no_setting_out(package):
     training = {
         name for name, field in fields if field.metadata["changes"] != "freely" and value_type(field) is not Maker
     }
-    assert training - ELSEWHERE - {"vae_loss"} == swept  # test_learners.py covers that one.
+    assert training - ELSEWHERE == swept
 
 
 @pytest.mark.parametrize(
