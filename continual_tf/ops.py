@@ -3,11 +3,14 @@
 from typing import TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from continual_tf.context import Noise
 
 Variable: TypeAlias = keras.Variable | tf.Variable
+
+WARP_KNOTS = 7  # Along each axis.
 
 
 def distinct(variables: dict[str, Variable]) -> dict[str, Variable]:
@@ -72,3 +75,21 @@ def random_shift(images: tf.Tensor, most: int, noise: Noise) -> tf.Tensor:
     rows, columns = tf.unstack(tf.clip_by_value(tf.range(size) + offsets, 0, size - 1), axis=1)
     pixels = (tf.range(count)[:, None, None] * size + rows[:, :, None]) * size + columns[:, None, :]
     return tf.gather(tf.reshape(images, [-1, channels]), pixels)
+
+
+def random_warp(images: tf.Tensor, pixels: float, noise: Noise) -> tf.Tensor:
+    """Bends each image smoothly by about `pixels`, and turns, shears and stretches it by twice that at its edge."""
+    if not pixels:
+        return images
+    count, size, _, channels = images.shape
+    axis, knots = np.linspace(-1, 1, size, dtype=np.float32), np.linspace(-1, 1, WARP_KNOTS, dtype=np.float32)
+    between = np.maximum(0, 1 - np.abs(axis[:, None] - knots) / (knots[1] - knots[0]))
+    grid = np.stack(np.meshgrid(knots, knots, indexing="ij"), -1)
+    linear = tf.einsum("ijk,nkl->nijl", grid, 4 * noise.uniform("linear", [count, 2, 2]) - 2)
+    moves = on_both_axes(tf.constant(between), linear + noise.normal("bend", [count, *grid.shape]))
+    places = tf.clip_by_value(pixels * moves + np.indices((size, size), np.float32).transpose(1, 2, 0), 0, size - 1)
+    corner = tf.minimum(tf.floor(places), size - 2)
+    (down, right), (row, column) = tf.split(places - corner, 2, -1), tf.unstack(tf.cast(corner, tf.int32), axis=-1)
+    first, flat = (tf.range(count)[:, None, None] * size + row) * size + column, tf.reshape(images, [-1, channels])
+    above, below = ((1 - right) * tf.gather(flat, at) + right * tf.gather(flat, at + 1) for at in (first, first + size))
+    return (1 - down) * above + down * below

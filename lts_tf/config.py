@@ -176,6 +176,7 @@ _FAST: dict[str, Any] = {
     "teacher_schedule": "late_decay",
     # Replay.
     "replay": "level",
+    "grey_margin": 4.0,
     "replay_spread": 1.4,
     "replay_shift": 1,
     "replay_labels": "soft",

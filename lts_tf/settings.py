@@ -24,6 +24,7 @@ GAN = Need("--teacher=gan", lambda config, _: getattr(config, "teacher", "") == 
 TRAINED_TEACHER = Need("a teacher that has steps of its own", lambda config, _: config.teacher != "decoder")
 VAE = Need("a method with a VAE", lambda config, _: hasattr(config, "beta1"))
 COLOUR = Need("colour images", lambda _, layout: layout.channels > 1)
+GREY = Need("grey images", lambda _, layout: layout.channels == 1)
 TRAINED = Need("--features=none", lambda config, _: getattr(config, "features", "") == "none")
 
 
@@ -307,6 +308,25 @@ class LevelReplaySettings(DrawnReplaySettings):
     """Replay that draws new classes too (--replay=level)"""
 
     distillation: float = setting(1.0, "Holds the old classes' probabilities on the new real images.", needs=LABELS)
+    grey_margin: float | None = setting(
+        None,
+        "On grey images, the new real ones compete with the old classes too, with this head start in logits.",
+        high=50,
+        changes="between tasks",
+        needs=[LABELS, GREY],
+    )
+    grey_warp: float = setting(
+        0.0,
+        "Bends grey drawings by about this many pixels, in a task that adds classes. It suits handwriting.",
+        high=4,
+        changes="between tasks",
+        needs=[
+            LABELS,
+            GREY,
+            # Bent drawings are easily told from real images, and new classes would be learnt for drawings alone.
+            Need("--grey_margin", lambda config, _: config.grey_margin is not None),
+        ],
+    )
 
 
 class FixedReplaySettings(DrawnReplaySettings):

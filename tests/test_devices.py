@@ -40,7 +40,7 @@ STILL = {"critic_rate": 0}
 @pytest.mark.parametrize(
     ("package", "settings"),
     [
-        (lts_tf, LTS),
+        (lts_tf, LTS | {"grey_warp": 1}),
         (lts_tf, {"seq": "digits", "classes_per_task": 5, "max_steps": 1, "batch_size": 16, "image_size": 16} | STILL),
         (lts_tf, LTS | {"method": "derpp", "max_steps": 2}),
         (lts_tf, LTS | TINY_ANALYTIC),
@@ -111,6 +111,7 @@ def has_kernel(node, devices):
     [
         (lts_tf, LTS | {"recipe": "best", "labels_per_task": 100}, "bfloat16"),
         (lts_tf, LTS | {"recipe": "original", "networks": "S32", "image_size": 16}, "float32"),
+        (lts_tf, LTS | {"grey_warp": 1}, "bfloat16"),
         (lts_tf, LTS | {"method": "curl"}, "bfloat16"),
         (vcae_tf, VCAE | {"recipe": "best", "likelihood": "logistic"}, "float32"),
         (vcae_tf, VCAE | {"method": "vcl", "draws": 2}, "float32"),

@@ -201,6 +201,16 @@ def test_random_shift_moves_a_dot_within_its_limit():
     assert len(rows) == 200 and set(rows) == set(columns) == {2, 3, 4, 5, 6}
 
 
+def test_random_warp_moves_each_pixel_by_about_its_strength_and_more_at_the_edge():
+    places = np.indices((31, 31), np.float32).transpose(1, 2, 0)  # Each pixel holds its own coordinates.
+    images = tf.constant(np.tile(places, (2000, 1, 1, 1)))
+    close(ops.random_warp(images, 1e-6, Noise((0, 0))), images, 1e-4)
+    moves = ops.random_warp(images, 0.5, Noise((0, 0))).numpy() - places
+    assert np.abs(moves[:, 5:-5, 5:-5].mean(0)).max() < 0.08
+    assert moves[:, 15, 15].std() == pytest.approx(0.5, rel=0.05)
+    assert moves[:, 5, 5].std() == pytest.approx(0.5 * math.sqrt(1 + 2 * (4 / 3) * (2 / 3) ** 2), rel=0.05)
+
+
 def test_mutual_information_gap():
     factors = np.random.RandomState(1).uniform(size=(5000, 3))
     assert metrics.mutual_information_gap(factors[:, ::-1], factors) > 0.97

@@ -42,6 +42,7 @@ SWEEPS = {
             **{"generator_rate": 0.1, "critic_rate": 0.1, "teacher_beta1": 0.5, "teacher_beta2": 0.5},
             **{"teacher_schedule": "constant", "replay_spread": 2, "replay_shift": 3, "distillation": 9},
             **{"teacher": "decoder", "replay": "buffer", "teacher_batch_size": 4, "vae_loss": False},
+            **{"grey_margin": 1, "grey_warp": 2},
         },
     ),
     "fresh": (

@@ -3,6 +3,9 @@
 If old classes are drawings and new ones are real, the easiest way to tell them apart is by the teacher's flaws, and
 then every real test image goes to a new class. So in a task that adds classes, the teacher learns first and draws
 them too. Old and new classes compete on drawings alone, and real images only set the new task's classes apart.
+
+That leaves the student free to give a real new image to an old class. With a margin, a real image corrects this
+where the student is far wrong, and is silent where it is nearly right.
 """
 
 from typing import Any
@@ -10,13 +13,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from continual_tf import ops
 from continual_tf.context import Context
 from lts_tf import losses
 from lts_tf.conditions import past_tasks
 from lts_tf.lesson import Lesson
 from lts_tf.replays.drawn import FreshReplay
 
-BARRED = -50.0  # Added to a logit, it rules the class out.
+BARRED = 50.0  # Taken from a logit, it rules the class out.
 TEMPERATURE = 2.0  # Of the distillation.
 
 
@@ -36,7 +40,8 @@ class LevelReplay(FreshReplay):
         teacher, context = self._learner.teacher, context.fork("replay").inference()
         tasks = past_tasks(lesson.x.shape[0], self.task + 1, context.noise)
         conditions = teacher.conditions.draw(tasks, context.noise)
-        x = self.shifted(teacher.preview(conditions, context), context)
+        x = teacher.preview(conditions, context)
+        x = self.shifted(ops.random_warp(x, self.config.grey_warp * (x.shape[3] == 1), context.noise), context)
         targets = tf.one_hot(teacher.conditions.labels(conditions), lesson.targets.shape[1])
         return lesson.joined(Lesson(x, tasks, targets))
 
@@ -49,10 +54,11 @@ class LevelReplay(FreshReplay):
             return super().class_loss(lesson, logits, context)
         layout, previous = self._learner.layout, self._learner.previous
         assert previous is not None
-        barred = np.zeros(logits.shape, np.float32)
-        barred[::2] = BARRED
-        barred[::2, layout.tasks[self.task].outputs] = 0
-        loss = self._learner.class_loss(lesson, logits + barred)
+        margin = self.config.grey_margin if layout.channels == 1 else None
+        handicap = np.zeros(logits.shape, np.float32)
+        handicap[::2] = BARRED if margin is None else margin
+        handicap[::2, layout.tasks[self.task].outputs] = 0
+        loss = self._learner.class_loss(lesson, logits - handicap)
         if self.config.distillation:  # As in Learning without Forgetting (Li and Hoiem, 2016).
             old = layout.outputs_after(self.task)
             before = previous.class_logits(lesson.x[::2], context.inference())
