@@ -13,7 +13,11 @@ from continual_tf.data.sequence import load_tasks
 @functools.cache
 def scores(method):
     settings = {"seq": "digits,glyphs", "recipe": "fast", "method": method, "teacher_width": 16, "vae_width": 16}
-    settings |= {"student_steps": 300, "teacher_steps": 500, "extra_metrics": "bound,probe,mig" * (method == "lts")}
+    if method == "lts":
+        settings |= {"student_steps": 300, "teacher_steps": 500, "extra_metrics": "bound,probe,mig"}
+    else:  # A baseline need only beat `none`, and needs its VAE only if that replays.
+        settings |= {"student_steps": 120, "teacher_steps": 250, "batch_size": 32}
+        settings |= {} if method in ("lgm", "curl") else {"vae_loss": False, "domain_loss": False}
     learner, _ = take_steps(lts_tf.PROGRAM, settings, tasks=[0, 1])
     return learner.evaluate(load_tasks(learner.config).test, thorough=False)
 

@@ -13,6 +13,7 @@ from continual_tf.data.sequence import load_tasks
 from lts_tf.lesson import Lesson
 from lts_tf.replays.buffer import Buffer
 
+pytestmark = pytest.mark.charts
 SETTINGS = {"seq": "digits,glyphs", "networks": "perceptron", "student_rate": 1e-3, "student_steps": 300}
 
 

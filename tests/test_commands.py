@@ -21,6 +21,7 @@ from lts_tf.cli import main as run_lts
 from lts_tf.learner import LtsLearner
 from vcae_tf.cli import main as run_vcae
 
+pytestmark = pytest.mark.charts
 HOSTILE = "=1+2 <img src=x> $a_b^$ & 50%"
 
 

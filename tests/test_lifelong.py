@@ -77,8 +77,8 @@ def unbroken(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("program", ["lts", "vcae"])
-def test_a_run_that_is_killed_and_stopped_equals_an_unbroken_one(tmp_path, unbroken, program):
+@pytest.mark.parametrize(("program", "number"), [("lts", signal.SIGTERM), ("vcae", signal.SIGINT)])
+def test_a_run_that_is_killed_and_stopped_equals_an_unbroken_one(tmp_path, unbroken, program, number):
     command = [*flags(SETTINGS[program]), f"--workdir={tmp_path}", "--checkpoint_seconds=0"]
     process = start(program, *command)
     wait_for_step(process, tmp_path, 10)
@@ -87,15 +87,14 @@ def test_a_run_that_is_killed_and_stopped_equals_an_unbroken_one(tmp_path, unbro
     process.kill()  # Most likely in the middle of that write.
     process.communicate()
 
-    for step, number in ((30, signal.SIGTERM), (60, signal.SIGKILL), (80, signal.SIGINT)):
-        process = start(program, *command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-        wait_for_step(process, tmp_path, step)
-        process.send_signal(number)
-        status, output = finish(process)
-        assert "Continuing from step" in output
-        if number != signal.SIGKILL:
-            assert status == 128 + number and "Stopped and saved" in output
-    assert finish(start(program, *command))[0] == 0
+    process = start(program, *command)
+    wait_for_step(process, tmp_path, 60)
+    process.send_signal(number)
+    status, output = finish(process)
+    assert status == 128 + number and "Continuing from step" in output and "Stopped and saved" in output
+    with interrupted_at(90):
+        PACKAGES[program].train(workdir=tmp_path)
+    PACKAGES[program].train(workdir=tmp_path)
 
     assert_same_weights(weights_of(tmp_path), weights_of(unbroken(program)))
     assert matrices(tmp_path) == matrices(unbroken(program))

@@ -22,6 +22,8 @@ from continual_tf.store.board import Board
 from continual_tf.store.recorder import Recorder
 from lts_tf.cli import main as run_lts
 
+pytestmark = pytest.mark.charts
+
 
 def photos(folder, classes=("cat", "dog"), first=0):
     write_folder(folder / "train", classes, each=4, first=first)
