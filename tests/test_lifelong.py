@@ -93,8 +93,8 @@ def test_a_run_that_is_killed_and_stopped_equals_an_unbroken_one(tmp_path, unbro
     status, output = finish(process)
     assert status == 128 + number and "Continuing from step" in output and "Stopped and saved" in output
     with interrupted_at(90):
-        PACKAGES[program].train(workdir=tmp_path)
-    PACKAGES[program].train(workdir=tmp_path)
+        PACKAGES[program].train(**SETTINGS[program], workdir=tmp_path)
+    PACKAGES[program].train(**SETTINGS[program], workdir=tmp_path)
 
     assert_same_weights(weights_of(tmp_path), weights_of(unbroken(program)))
     assert matrices(tmp_path) == matrices(unbroken(program))
