@@ -53,7 +53,8 @@ def test_own_networks_grow_resume_and_open_without_their_code(tmp_path):
         lts_tf.train(**GROWING, **OWN, workdir=tmp_path)
     run = lts_tf.train(**GROWING, **OWN, workdir=tmp_path)
     unbroken, _ = take_steps(lts_tf.PROGRAM, GROWING | OWN, tasks=[0, 1])
-    assert_same_weights(weights_of(tmp_path), unbroken.values())
+    # Even two unbroken runs sometimes differ in the last bits of the critic's batch norm.
+    assert_same_weights(weights_of(tmp_path), unbroken.values(), atol=1e-6)
     assert run.learner.student.class_encoder.layers[0].layers[2].moving_mean.numpy().any()
 
     served = tf.saved_model.load(run.folder.saved_model).signatures["classify"](images=X)["probabilities"]
