@@ -41,6 +41,7 @@ TINY_VCAE = {
 }
 
 TINY_ANALYTIC = {"method": "analytic", "features": "patches", "patches": "8,8"}
+COLOURED = np.random.RandomState(0).randint(0, 256, (40, 16, 16, 3), np.uint8), np.arange(40) % 10
 
 
 def flags(settings):

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY_LTS, assert_same_weights, eagerly, interrupted_at, take_steps, weights_of
+from helpers import COLOURED, TINY_LTS, assert_same_weights, eagerly, interrupted_at, take_steps, weights_of
 
 import lts_tf
 from continual_tf.commands.planning import as_specs
@@ -81,8 +81,7 @@ def test_a_margin_lets_real_grey_images_push_the_old_classes_down_a_little_and_c
     # The gradient of a mean cross-entropy at wrong classes is their probability over the batch's size.
     plain, gentle = (64 * class_gradient(SPLIT | {"grey_margin": margin})[1][0, :5].sum() for margin in (0, 4))
     assert gentle / (1 - gentle) == pytest.approx(np.exp(-4) * plain / (1 - plain), rel=1e-2)
-    coloured = RANDOM.randint(0, 256, (40, 16, 16, 3), np.uint8), np.arange(40) % 10
-    assert np.abs(class_gradient(SPLIT | {"seq": as_specs([coloured])})[1][::2, :5]).max() < 1e-7
+    assert np.abs(class_gradient(SPLIT | {"seq": as_specs([COLOURED])})[1][::2, :5]).max() < 1e-7
 
 
 def test_softened_replay_leaves_a_student_that_agrees_with_the_previous_one_alone():

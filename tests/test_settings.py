@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY_LTS, TINY_VCAE, eagerly, take_steps
+from helpers import COLOURED, ROOT, TINY_LTS, TINY_VCAE, eagerly, take_steps
 
 import lts_tf
 import vcae_tf
@@ -22,7 +22,6 @@ from continual_tf.settings.declare import Maker, fields_of, value_type
 SMALL = {"seq": "digits", "classes_per_task": 5, "image_size": 16, "batch_size": 8, "train_limit": 60, "max_steps": 2}
 LTS, VCAE = TINY_LTS | SMALL, TINY_VCAE | SMALL | {"recipe": "fast"}
 UNCAPPED = LTS | {"max_steps": None, "student_budget": 12, "teacher_budget": 8}
-COLOURED = np.random.RandomState(0).randint(0, 256, (40, 16, 16, 3), np.uint8), np.arange(40) % 10
 
 # Each base is trained once, and once more with each of its changes alone.
 SWEEPS = {

@@ -33,6 +33,9 @@ class LevelReplay(FreshReplay):
         can_draw = teacher.has_steps and teacher.obeys and teacher.conditions.by_class
         has_use = learner.class_encoder.is_trained and not self.config.semi_supervised
         self.draws_new_task = bool(self.task and learner.layout.new_outputs(self.task) and can_draw and has_use)
+        config, is_grey = self.config, learner.layout.channels == 1
+        self._warp = config.grey_warp if is_grey else 0.0
+        self._margin = config.grey_margin if is_grey and config.grey_margin is not None else BARRED
 
     def lesson(self, lesson: Lesson, context: Context, for_student: bool) -> Lesson:
         if not (self.draws_new_task and for_student):
@@ -40,8 +43,7 @@ class LevelReplay(FreshReplay):
         teacher, context = self._learner.teacher, context.fork("replay").inference()
         tasks = past_tasks(lesson.x.shape[0], self.task + 1, context.noise)
         conditions = teacher.conditions.draw(tasks, context.noise)
-        x = teacher.preview(conditions, context)
-        x = self.shifted(ops.random_warp(x, self.config.grey_warp * (x.shape[3] == 1), context.noise), context)
+        x = self.shifted(ops.random_warp(teacher.preview(conditions, context), self._warp, context.noise), context)
         targets = tf.one_hot(teacher.conditions.labels(conditions), lesson.targets.shape[1])
         return lesson.joined(Lesson(x, tasks, targets))
 
@@ -54,9 +56,8 @@ class LevelReplay(FreshReplay):
             return super().class_loss(lesson, logits, context)
         layout, previous = self._learner.layout, self._learner.previous
         assert previous is not None
-        margin = self.config.grey_margin if layout.channels == 1 else None
         handicap = np.zeros(logits.shape, np.float32)
-        handicap[::2] = BARRED if margin is None else margin
+        handicap[::2] = self._margin
         handicap[::2, layout.tasks[self.task].outputs] = 0
         loss = self._learner.class_loss(lesson, logits - handicap)
         if self.config.distillation:  # As in Learning without Forgetting (Li and Hoiem, 2016).
