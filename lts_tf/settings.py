@@ -324,7 +324,10 @@ class LevelReplaySettings(DrawnReplaySettings):
             LABELS,
             GREY,
             # Bent drawings are easily told from real images, and new classes would be learnt for drawings alone.
-            Need("--grey_margin", lambda config, _: config.grey_margin is not None),
+            Need(
+                "a --grey_margin of 6 or less",
+                lambda config, _: config.grey_margin is not None and config.grey_margin <= 6,
+            ),
         ],
     )
 

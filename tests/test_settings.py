@@ -136,6 +136,8 @@ def test_the_sweep_leaves_no_setting_out(package):
         (lts_tf, {"beta3": 1}, "--joint_elbo"),
         (lts_tf, {"pseudo_labels": 1}, "--labels_per_task"),
         (lts_tf, {"recipe": "fast", "replay_size": 10}, "--replay=fixed"),
+        (lts_tf, {"replay": "level", "grey_warp": 1}, "a --grey_margin"),
+        (lts_tf, {"recipe": "fast", "grey_warp": 1, "grey_margin": 50}, "a --grey_margin"),
         (lts_tf, {"mode": "unsupervised", "shift": 2}, "a run with labels"),
         (lts_tf, {"features": "patches", "class_rate": 1}, "--features=none"),
         (lts_tf, {"class_order": "random"}, "--classes_per_task"),
