@@ -1,5 +1,6 @@
 """Several devices and several workers; `pytest -m gpu` runs the check that needs a GPU."""
 
+import contextlib
 import json
 import os
 import socket
@@ -151,6 +152,19 @@ def test_one_of_three_gpus_is_used_and_hidden_ones_are_not(monkeypatch, capsys):
     assert "--distribute=mirrored" in capsys.readouterr().err
     assert pretend(monkeypatch, 3, 0).describe() == "1 CPU device, float32, 1 step(s) a call"
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("machine", "given", "chosen"), [("x86_64", None, "1"), ("x86_64", "0", "0"), ("aarch64", None, None)]
+)
+def test_onednn_is_asked_for_on_x86_unless_the_user_chose(monkeypatch, machine, given, chosen):
+    environment = {"TF_ENABLE_ONEDNN_OPTS": given} if given else {}
+    monkeypatch.setattr(startup, "os", SimpleNamespace(environ=environment))
+    monkeypatch.setattr(startup, "sys", SimpleNamespace(modules={}))
+    monkeypatch.setattr(startup, "_muted_stderr", contextlib.nullcontext)
+    monkeypatch.setattr(startup.platform, "machine", lambda: machine)
+    startup.load_tensorflow.__wrapped__()
+    assert environment.get("TF_ENABLE_ONEDNN_OPTS") == chosen
 
 
 def test_a_driver_without_a_gpu_gets_tensorflow_s_reason(monkeypatch, capsys):
