@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from safetensors import SafetensorError
 from safetensors.numpy import load
+from tqdm import tqdm
 
 from continual_tf import ops
 from continual_tf.data.split import Split
@@ -44,7 +45,11 @@ class Inception:
 
     def __call__(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The 2,048 features and the 1,000 class probabilities of uint8 images."""
-        outputs = [self._network(tf.constant(x)) for x, _ in replace(Split.of(images), channels=3).chunks(_CHUNK)]
+        outputs = []
+        with tqdm(desc="InceptionV3", total=len(images), unit=" images", delay=2, leave=False, disable=None) as bar:
+            for x, _ in replace(Split.of(images), channels=3).chunks(_CHUNK):
+                outputs.append(self._network(tf.constant(x)))
+                bar.update(len(x))
         features, probabilities = map(np.concatenate, zip(*outputs, strict=True))
         return features, probabilities
 
