@@ -35,7 +35,7 @@ def load_tensorflow() -> Any:
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    # TensorFlow keeps oneDNN for the newest x86 CPUs, but it also convolves twice as fast with AVX2 alone.
+    # TensorFlow keeps oneDNN for the newest x86 CPUs, but it also convolves much faster with AVX2 alone.
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with _muted_stderr() if quiet else contextlib.nullcontext():

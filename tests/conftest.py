@@ -15,8 +15,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background
 
 
 def pytest_collection_finish():
-    """Every task begins with a collection of garbage, which need not search the libraries each time."""
+    """Every task begins with a collection of garbage, which need not search the libraries each time.
+
+    Tracing makes objects by the million, so Python's own collections are made rarer too.
+    """
     gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="module", autouse=True)
