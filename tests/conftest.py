@@ -8,6 +8,9 @@ from continual_tf.reporting import plots
 from continual_tf.startup import load_tensorflow
 
 tf = load_tensorflow()
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a core, and more threads would only wait for each other.
+    os.environ["TF_NUM_INTRAOP_THREADS"] = "1"  # The processes that tests start must round as this one does.
+    tf.config.threading.set_inter_op_parallelism_threads(1)
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
@@ -23,13 +26,24 @@ def pytest_collection_finish():
     gc.set_threshold(100_000)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def blank_charts(request):
-    """Rendering a report's charts takes longer than a tiny run, so only modules marked `charts` do it."""
+@pytest.fixture(scope="session", autouse=True)
+def blank_charts():
+    """Rendering a report's charts takes longer than a tiny run, so only tests that use `charts` do it."""
+    render = plots._chart
     with pytest.MonkeyPatch.context() as patch:
-        if not request.node.get_closest_marker("charts"):
-            patch.setattr(plots, "_chart", lambda _: plots.Chart(b"", b""))
-        yield
+        patch.setattr(plots, "_chart", lambda _: plots.Chart(b"", b""))
+        yield render
+
+
+@pytest.fixture
+def charts(blank_charts, monkeypatch):
+    monkeypatch.setattr(plots, "_chart", blank_charts)
+
+
+@pytest.fixture
+def no_export(monkeypatch):
+    """For tests of training alone: the export is a quarter of a tiny run."""
+    monkeypatch.setattr("continual_tf.store.saved_model.is_current", lambda *_: True)
 
 
 @pytest.fixture(scope="session", autouse=True)

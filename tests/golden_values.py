@@ -68,6 +68,9 @@ def check_losses(expected, actual, tolerance=1e-4):
         assert float(actual[name]) == pytest.approx(value, rel=tolerance, abs=tolerance), name
 
 
-def check_norm(expected, tape, loss, variables):
-    gradients = tape.gradient(loss, [v.value for v in variables], unconnected_gradients="zero")
-    assert float(tf.linalg.global_norm(gradients)) == pytest.approx(expected, rel=1e-3)
+def check_norms(expected, tape, loss, variables):
+    """Both are by network, and one backward pass serves them all."""
+    sources = {name: [v.value for v in variables[name]] for name in expected}
+    gradients = tape.gradient(loss, sources, unconnected_gradients="zero")
+    norms = {name: float(tf.linalg.global_norm(each)) for name, each in gradients.items()}
+    assert norms == pytest.approx(expected, rel=1e-3)

@@ -13,7 +13,6 @@ from continual_tf.data.sequence import load_tasks
 from lts_tf.lesson import Lesson
 from lts_tf.replays.buffer import Buffer
 
-pytestmark = pytest.mark.charts
 SETTINGS = {"seq": "digits,glyphs", "networks": "perceptron", "student_rate": 1e-3, "student_steps": 300}
 
 
@@ -33,7 +32,7 @@ def test_the_reservoir_keeps_early_and_late_images_alike():
 
 
 @pytest.mark.parametrize("method", ["er", "derpp"])
-def test_a_buffer_keeps_the_first_task_and_the_run_says_that_it_stores_images(method, tmp_path, capsys):
+def test_a_buffer_keeps_the_first_task_and_the_run_says_that_it_stores_images(method, tmp_path, capsys, charts):
     settings = SETTINGS | {"method": method}
     lts_tf.train(**settings | {"seq": "digits"}, workdir=tmp_path)
     assert "keeps up to 500 real training images" in capsys.readouterr().err

@@ -21,7 +21,6 @@ from lts_tf.cli import main as run_lts
 from lts_tf.learner import LtsLearner
 from vcae_tf.cli import main as run_vcae
 
-pytestmark = pytest.mark.charts
 HOSTILE = "=1+2 <img src=x> $a_b^$ & 50%"
 
 
@@ -111,7 +110,7 @@ def test_an_interrupted_dry_run_does_not_claim_to_have_saved(monkeypatch, capsys
     assert "saved" not in capsys.readouterr().err
 
 
-def test_seeds_baselines_and_the_report_keep_names_as_text(tmp_path, capsys):
+def test_seeds_baselines_and_the_report_keep_names_as_text(tmp_path, capsys, charts):
     data, runs = write_folder(tmp_path / HOSTILE, ["a", "b"]), tmp_path / "runs"
     settings = flags(TINY_VCAE | {"classes_per_task": 0, "seq": data, "workdir": runs, "max_steps": 1})
     run_vcae([*settings, "--seeds=0,1", "--baselines=none"])

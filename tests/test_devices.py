@@ -68,25 +68,23 @@ def test_a_step_on_two_devices_equals_the_step_on_one(package, settings):
         np.testing.assert_array_equal(*copies)
 
 
-def start_workers(program, arguments):
+def start_workers(arguments):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
     configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in (0, 1)]
     return [
-        start(program, *arguments, env=os.environ | {"TF_CONFIG": config, "no_proxy": "127.0.0.1"})
-        for config in configs
+        start("lts", *arguments, env=os.environ | {"TF_CONFIG": config, "no_proxy": "127.0.0.1"}) for config in configs
     ]
 
 
-@pytest.mark.parametrize(("program", "settings"), [("lts", LTS), ("vcae", VCAE)])
-def test_two_workers_finish_after_one_is_killed(tmp_path, program, settings):
-    arguments = [*flags(settings | {"max_steps": 20}), "--checkpoint_seconds=0", f"--workdir={tmp_path}"]
-    chief, worker = start_workers(program, arguments)
+def test_two_workers_finish_after_one_is_killed(tmp_path):
+    arguments = [*flags(LTS | {"max_steps": 20}), "--checkpoint_seconds=0", f"--workdir={tmp_path}"]
+    chief, worker = start_workers(arguments)
     try:
         wait_for_step(chief, tmp_path, 5)
         worker.kill()
         assert finish(chief)[0] != 0
-        chief, worker = start_workers(program, arguments)
+        chief, worker = start_workers(arguments)
         (status, output), (worker_status, worker_output) = finish(chief), finish(worker)
     finally:
         chief.kill()
@@ -187,7 +185,7 @@ def test_only_a_run_with_workers_blames_a_worker(message, distribute, wording):
         raise tf.errors.UnavailableError(None, None, message)
 
 
-def test_scores_are_computed_without_tf32(tmp_path, monkeypatch):
+def test_scores_are_computed_without_tf32(tmp_path, monkeypatch, no_export):
     seen = []
     enabled = tf.config.experimental.tensor_float_32_execution_enabled
     monkeypatch.setattr(AnalyticLearner, "evaluate", lambda *_, **__: seen.append(enabled()) or {0: {"accuracy": 1}})

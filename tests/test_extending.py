@@ -126,7 +126,7 @@ def test_our_networks_save_and_load(tmp_path):
         )
 
 
-def test_tasks_from_memory_are_known_by_their_content(tmp_path):
+def test_tasks_from_memory_are_known_by_their_content(tmp_path, no_export):
     def spec(task):
         return plan(lts_tf.PROGRAM, {"seq": [task], "workdir": tmp_path / "none"}).runs[0].config.seq[0]
 

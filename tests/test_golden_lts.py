@@ -78,8 +78,7 @@ def test_outputs_losses_and_gradients(family):
         found["test_score"] = tf.reduce_mean(sum(student.test_terms(lesson.x, CONTEXT)))
     golden.check_losses(stored["losses"], found)
     for loss, norms in stored["gradient_norms"].items():
-        for net, norm in norms.items():
-            golden.check_norm(norm, tape, found[loss], nets[net].trainable_weights)
+        golden.check_norms(norms, tape, found[loss], {name: net.trainable_weights for name, net in nets.items()})
 
     share = CONTEXT.noise.uniform("epsilon", [])
     mixed = share * lesson.x + (1 - share) * outputs["G"]

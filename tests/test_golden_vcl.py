@@ -70,10 +70,11 @@ def test_outputs_losses_and_gradients(learner):
         found = losses_of(learner)
     golden.check_losses(STORED["losses"], found)
     for loss, norms in STORED["gradient_norms"].items():
-        for name, norm in norms.items():
+        chosen = {}
+        for name in norms:
             net, _, kind = name.partition("_")
-            chosen = [w for w in nets[net].trainable_weights if w.name.endswith(kind.replace("sigma", "stddev"))]
-            golden.check_norm(norm, tape, found[loss], chosen)
+            chosen[name] = [w for w in nets[net].trainable_weights if w.name.endswith(kind.replace("sigma", "stddev"))]
+        golden.check_norms(norms, tape, found[loss], chosen)
 
     posterior, draw = vae.posterior(X), CONTEXT.fork("draw0")
     z = posterior.loc + posterior.scale * CONTEXT.noise.normal("z0", (50, 50))

@@ -63,7 +63,7 @@ def snapshot(folder):
 def wait_for_step(process, workdir, step):
     while not any(int(path.name.split("-")[1]) >= step for path in workdir.glob("checkpoints/step-*")):
         assert process.poll() is None, process.communicate()[0]
-        time.sleep(0.002)
+        time.sleep(0.01)
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +172,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_
     assert all(np.isfinite(value).all() for value in weights_of(tmp_path).values())
 
 
-def test_a_task_is_added_after_the_first_one_s_data_is_gone(tmp_path):
+def test_a_task_is_added_after_the_first_one_s_data_is_gone(tmp_path, no_export):
     first = write_folder(tmp_path / "a", [f"old{index}" for index in range(9)], each=3)
     second = write_folder(tmp_path / "b", ["old0", "new1", "new2", "new3"], each=3)
     lts_tf.train(**TINY_LTS, seq=[first, second], workdir=tmp_path / "at_once")
@@ -188,7 +188,7 @@ def test_a_task_is_added_after_the_first_one_s_data_is_gone(tmp_path):
     assert run.call("classify", images=run.read_images(second))["probabilities"].shape == (12, 12)
 
 
-def test_old_test_images_are_scored_without_their_training_images(tmp_path):
+def test_old_test_images_are_scored_without_their_training_images(tmp_path, no_export):
     for split in ("train", "test"):
         write_folder(tmp_path / "a" / split, ["x", "y"], each=3, first=10 * len(split))
     settings = {**TINY_VCAE, "classes_per_task": 0, "workdir": tmp_path / "run"}
@@ -199,7 +199,7 @@ def test_old_test_images_are_scored_without_their_training_images(tmp_path):
     assert run.layout.shape == (28, 28, 3)
 
 
-def test_no_real_image_of_a_past_task_reaches_training(tmp_path, monkeypatch):
+def test_no_real_image_of_a_past_task_reaches_training(tmp_path, monkeypatch, no_export):
     seen, draw = [], Batches.__call__
     monkeypatch.setattr(Batches, "__call__", lambda *arguments: seen.append(draw(*arguments)) or seen[-1])
     run = lts_tf.train(**TINY_LTS, seq="digits,glyphs", replay="fixed", alignment=0, workdir=tmp_path)
@@ -245,19 +245,20 @@ def test_stored_runs_of_every_format_open_and_continue(tmp_path, program, versio
     for name in {metric, "reconstruction_error"} & before.keys():
         assert [scores[name] for scores in again.values()] == pytest.approx(before[name][-1], rel=1e-3)
     settings = json.loads((workdir / "config.json").read_text())["settings"]
-    continued = package.train(**settings | {"seq": [*settings["seq"], "glyphs"], "workdir": workdir})
+    new = write_folder(tmp_path / "new", "xy", colour=False)
+    continued = package.train(**settings | {"seq": [*settings["seq"], new], "workdir": workdir})
     assert continued.results["matrices"][metric][0][0] == before[metric][0][0]
     assert len(continued.results["tasks"]) > len(before[metric])
 
 
-def test_the_spread_of_replay_may_change_for_a_new_task(tmp_path):
+def test_the_spread_of_replay_may_change_for_a_new_task(tmp_path, no_export):
     settings = TINY_LTS | {"seq": "digits", "workdir": tmp_path}
     lts_tf.train(**settings, replay_spread=1.3)
     run = lts_tf.train(**settings | {"seq": "digits,glyphs"}, replay_spread=1)
     assert (run.config.replay_spread, len(run.results["tasks"])) == (1, 2)
 
 
-def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path):
+def test_a_run_keeps_the_values_of_a_recipe_that_was_retuned_since(tmp_path, no_export):
     settings = TINY_VCAE | {"seq": "digits", "classes_per_task": 0, "recipe": "best", "workdir": tmp_path}
     vcae_tf.train(**settings, epochs=40, path_gradient=False)
     stored = json.loads((tmp_path / "config.json").read_text())

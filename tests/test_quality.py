@@ -91,7 +91,7 @@ class Pixels:
         return images[:, ::9, ::9].reshape(len(images), -1) / 255, np.full((len(images), 2), 0.5)
 
 
-def test_real_images_are_scored_once_and_their_features_go_with_them(tmp_path, monkeypatch):
+def test_real_images_are_scored_once_and_their_features_go_with_them(tmp_path, monkeypatch, no_export):
     network, cache = Pixels(), tmp_path / "cache"
     monkeypatch.setattr(Inception, "load", lambda path: network)
     data = write_folder(tmp_path / "data", [""], each=80)

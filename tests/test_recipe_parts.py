@@ -90,7 +90,7 @@ def test_softened_replay_leaves_a_student_that_agrees_with_the_previous_one_alon
     assert np.abs(gradient[1::2]).max() < 1e-6 < np.abs(gradient[::2]).max()
 
 
-def test_a_run_stopped_between_the_teacher_and_the_student_equals_an_unbroken_one(tmp_path):
+def test_a_run_stopped_between_the_teacher_and_the_student_equals_an_unbroken_one(tmp_path, no_export):
     lts_tf.train(**SPLIT, workdir=tmp_path / "whole")
     with interrupted_at(7):
         lts_tf.train(**SPLIT, workdir=tmp_path / "broken")

@@ -22,8 +22,6 @@ from continual_tf.store.board import Board
 from continual_tf.store.recorder import Recorder
 from lts_tf.cli import main as run_lts
 
-pytestmark = pytest.mark.charts
-
 
 def photos(folder, classes=("cat", "dog"), first=0):
     write_folder(folder / "train", classes, each=4, first=first)
@@ -127,7 +125,7 @@ def shows(pictures, images):
     return any(row in each.tobytes() for each in pictures for row in rows)
 
 
-def test_deleted_photos_leave_no_copy(tmp_path):
+def test_deleted_photos_leave_no_copy(tmp_path, charts):
     cache, first = tmp_path / "cache", photos(tmp_path / "first")
     run = lts_tf.train(**TINY_LTS, seq=[first], workdir=tmp_path / "run", cache_dir=cache)
     images = run.read_images(first)
@@ -143,7 +141,7 @@ def test_deleted_photos_leave_no_copy(tmp_path):
     assert not snapshot(cache)
 
 
-def test_a_run_of_format_1_keeps_its_reading_and_loses_its_originals(tmp_path):
+def test_a_run_of_format_1_keeps_its_reading_and_loses_its_originals(tmp_path, charts):
     """The stored run learnt `old_data`, whose nested folders and 12-bit images are read otherwise today."""
     data = old_data(tmp_path / "nested")
     workdir = shutil.copytree(ROOT / "tests/stored_runs/format1_own", tmp_path / "run")
