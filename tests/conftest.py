@@ -42,7 +42,7 @@ def charts(blank_charts, monkeypatch):
 
 @pytest.fixture
 def no_export(monkeypatch):
-    """For tests of training alone: the export is a quarter of a tiny run."""
+    """For tests of training alone. It skips the export, a quarter of a tiny run, and the latent pictures."""
     monkeypatch.setattr("continual_tf.store.saved_model.is_current", lambda *_: True)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -116,7 +115,8 @@ def take_steps(program, settings, tasks=(-1,)):
     config = program.resolve(settings)
     data, last = load_tasks(config), LastLosses()
     learner = program.learner(program.config_of(vars(config) | config.fitted(data.layout)), data.layout)
-    with mock.patch("continual_tf.loop.release_memory"):  # Making the kernels anew would add half to a tiny run.
+    with pytest.MonkeyPatch.context() as patch:  # Making the kernels anew would add half to a tiny run.
+        patch.setattr("continual_tf.loop.release_memory", lambda: None)
         Loop(learner, data, Runtime(config), last).run([task % len(data.train) for task in tasks])
     return learner, last.losses
 

@@ -77,8 +77,9 @@ def test_outputs_losses_and_gradients(family):
     if family == "U32":
         found["test_score"] = tf.reduce_mean(sum(student.test_terms(lesson.x, CONTEXT)))
     golden.check_losses(stored["losses"], found)
+    weights = {name: net.trainable_weights for name, net in nets.items()}
     for loss, norms in stored["gradient_norms"].items():
-        golden.check_norms(norms, tape, found[loss], {name: net.trainable_weights for name, net in nets.items()})
+        golden.check_norms(norms, tape, found[loss], weights)
 
     share = CONTEXT.noise.uniform("epsilon", [])
     mixed = share * lesson.x + (1 - share) * outputs["G"]
