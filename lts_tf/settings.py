@@ -26,6 +26,10 @@ VAE = Need("a method with a VAE", lambda config, _: hasattr(config, "beta1"))
 COLOUR = Need("colour images", lambda _, layout: layout.channels > 1)
 GREY = Need("grey images", lambda _, layout: layout.channels == 1)
 TRAINED = Need("--features=none", lambda config, _: getattr(config, "features", "") == "none")
+# Bent drawings are easily told from real images, so under a wide margin new classes would be learnt for drawings alone.
+NARROW_MARGIN = Need(
+    "a --grey_margin of 6 or less", lambda config, _: config.grey_margin is not None and config.grey_margin <= 6
+)
 
 
 def _has_spectral_classifier(config: Any, _: Layout) -> bool:
@@ -320,15 +324,7 @@ class LevelReplaySettings(DrawnReplaySettings):
         "Bends grey drawings by about this many pixels, in a task that adds classes. It suits handwriting.",
         high=4,
         changes="between tasks",
-        needs=[
-            LABELS,
-            GREY,
-            # Bent drawings are easily told from real images, and new classes would be learnt for drawings alone.
-            Need(
-                "a --grey_margin of 6 or less",
-                lambda config, _: config.grey_margin is not None and config.grey_margin <= 6,
-            ),
-        ],
+        needs=[LABELS, GREY, NARROW_MARGIN],
     )
 
 

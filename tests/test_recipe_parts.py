@@ -84,6 +84,11 @@ def test_a_margin_lets_real_grey_images_push_the_old_classes_down_a_little_and_c
     assert np.abs(class_gradient(SPLIT | {"seq": as_specs([COLOURED])})[1][::2, :5]).max() < 1e-7
 
 
+def test_no_drawing_is_bent_under_a_wide_margin():
+    straight, asked = (class_gradient(SPLIT | {"grey_margin": 50, "grey_warp": warp})[0].x for warp in (0, 2))
+    np.testing.assert_array_equal(straight, asked)
+
+
 def test_softened_replay_leaves_a_student_that_agrees_with_the_previous_one_alone():
     lesson, gradient = class_gradient(TINY_LTS | {"seq": "digits,glyphs", "replay_temperature": 4})
     assert set(lesson.tasks[1::2].numpy()) == {0}

@@ -19,6 +19,7 @@ from lts_tf import losses
 from lts_tf.conditions import past_tasks
 from lts_tf.lesson import Lesson
 from lts_tf.replays.drawn import FreshReplay
+from lts_tf.settings import NARROW_MARGIN
 
 BARRED = 50.0  # Taken from a logit, it rules the class out.
 TEMPERATURE = 2.0  # Of the distillation.
@@ -34,7 +35,7 @@ class LevelReplay(FreshReplay):
         has_use = learner.class_encoder.is_trained and not self.config.semi_supervised
         self.draws_new_task = bool(self.task and learner.layout.new_outputs(self.task) and can_draw and has_use)
         config, is_grey = self.config, learner.layout.channels == 1
-        self._warp = config.grey_warp if is_grey else 0.0
+        self._warp = config.grey_warp if is_grey and NARROW_MARGIN.holds(config, learner.layout) else 0.0
         self._margin = config.grey_margin if is_grey and config.grey_margin is not None else BARRED
 
     def lesson(self, lesson: Lesson, context: Context, for_student: bool) -> Lesson:
