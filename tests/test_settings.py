@@ -156,6 +156,24 @@ def test_a_setting_that_a_baseline_uses_is_accepted_and_an_idle_size_is_noted(ca
     assert planned.runs[1].config.strength == 5 and not hasattr(planned.runs[0].config, "strength")
 
 
+def test_a_continued_run_goes_on_past_an_idle_setting_and_says_so(tmp_path, capsys, no_export):
+    lts_tf.train(**LTS, workdir=tmp_path)
+    assert "--grey_warp" not in capsys.readouterr().err
+    planned = plan(lts_tf.PROGRAM, {"workdir": tmp_path, "seq": "digits,glyphs", "grey_margin": 50, "grey_warp": 1})
+    planned.check_effect(lts_tf.PROGRAM, planned.runs[0].stored.layout)
+    assert (
+        capsys.readouterr().err
+        == "Note: --grey_warp can do nothing in this run: it needs a --grey_margin of 6 or less.\n"
+    )
+
+
+def test_a_long_run_says_so_once_on_a_line_of_its_own(tmp_path, capsys, monkeypatch, no_export):
+    monkeypatch.setattr("continual_tf.store.recorder.LONG_RUN_SECONDS", 0)
+    vcae_tf.train(**VCAE | {"classes_per_task": 0, "max_steps": 20}, workdir=tmp_path)
+    [line] = [line for line in capsys.readouterr().err.splitlines() if "At this pace" in line]
+    assert line.startswith("Note: At this pace the run takes roughly 0.0 hours.")
+
+
 def test_default_folders_are_named_by_what_differs():
     def name(**settings):
         return plan(lts_tf.PROGRAM, {"seq": "digits,glyphs", "recipe": "fast", **settings}).root.name

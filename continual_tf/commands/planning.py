@@ -35,13 +35,13 @@ class Plan:
     typed: dict[str, Any]  # The settings that are not what the recipe, the method and the experiment give.
 
     def check_effect(self, program: Program, layout: Layout) -> None:
-        """Refuses a typed setting that no run of the command can use."""
+        """Refuses a typed setting that no run of the command can use. A run that has begun may go on, with a note."""
         configs = [program.config_of(vars(run.config) | run.config.fitted(layout)) for run in self.runs]
         for name in self.typed:
             lacks = [program.why_idle(name, config, layout) for config in configs]
             if all(lacks):
                 message = f"--{name} can do nothing in this run: it needs {lacks[0]}."
-                if not program.fields()[name].metadata["is_size"]:
+                if not (self.runs[0].stored or program.fields()[name].metadata["is_size"]):
                     raise UserError(message)
                 note(message)
 
@@ -84,7 +84,7 @@ def plan(program: Program, typed: Mapping[str, Any]) -> Plan:
         if "seq" in typed:
             sources.check_unambiguous(spec, sources.data_folder(main.data_dir))
         _check_outside(spec, main, root)
-    return Plan(root, runs, {} if runs[0].stored else _unusual(program, given, typed))
+    return Plan(root, runs, _unusual(program, given, typed))
 
 
 def as_specs(seq: Any) -> Any:

@@ -110,10 +110,12 @@ class Recorder(Observer):
             images = share_left * sum(steps * config.batch_size_of(name) for name, steps in phases)
             seconds = images * min(np.diff(self._first_calls)) / images_per_call
             if seconds > LONG_RUN_SECONDS:
+                self._bar.clear()
                 note(
                     f"At this pace the run takes roughly {seconds / 3600:.1f} hours. It can be stopped and continued. "
                     "The quickest recipe is --recipe=fast, and --dry_run gives a closer estimate."
                 )
+                self._bar.refresh()
 
     def watch(self) -> None:
         """Adds a point to each task's curve."""
