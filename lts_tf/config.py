@@ -167,6 +167,7 @@ _FAST: dict[str, Any] = {
     "penalty_stride": 4,
     "class_condition": True,
     "projection": True,
+    "critic_shift": 0.125,
     "averaging": 0.997,
     "alignment": 30.0,
     "generator_rate": 2e-3,
@@ -230,6 +231,7 @@ _MERGAN = {  # Wu et al.'s losses. Their weight of 0.001 on half the sum over 64
     "projection": False,
     "auxiliary_classifier": True,
     "alignment": 33.0,
+    "critic_shift": 0.0,
     "averaging": 0.0,
 }
 _LGAN = {"projection": True, "alignment": 0.0, "teacher_ewc": 1000.0}

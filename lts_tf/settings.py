@@ -15,6 +15,7 @@ from continual_tf.settings.declare import Maker, Need, Settings, setting
 PUBLISHED_FEATURES = ("dinov2-small", "dinov2-base")
 OUR_FAMILIES = ("spectral", "compact", "perceptron")
 FAMILY_NAMES = ("S28", "S32", "S32b", "U32", "U64", *OUR_FAMILIES)
+FEW_IMAGES = 5000  # A critic soon knows so few by heart.
 
 SEMI = Need("--labels_per_task", lambda config, _: getattr(config, "semi_supervised", False))
 JOINT_ELBO = Need("--joint_elbo", lambda config, _: config.trains_jointly)
@@ -25,6 +26,10 @@ TRAINED_TEACHER = Need("a teacher that has steps of its own", lambda config, _: 
 VAE = Need("a method with a VAE", lambda config, _: hasattr(config, "beta1"))
 COLOUR = Need("colour images", lambda _, layout: layout.channels > 1)
 GREY = Need("grey images", lambda _, layout: layout.channels == 1)
+SMALL_TASK = Need(
+    f"a task of at most {FEW_IMAGES:,} images",
+    lambda _, layout: any(task.train_size <= FEW_IMAGES for task in layout.tasks),
+)
 TRAINED = Need("--features=none", lambda config, _: getattr(config, "features", "") == "none")
 # Bent drawings are easily told from real images, so under a wide margin new classes would be learnt for drawings alone.
 NARROW_MARGIN = Need(
@@ -261,6 +266,13 @@ class GanSettings(Settings):
     class_condition: bool = setting(False, "The teacher is told the class as well as the task.", needs=LABELS)
     projection: bool = setting(False, "The critic sees the condition, which makes the generator obey it.")
     auxiliary_classifier: bool = setting(False, "The critic also names the condition, to the same end (AC-GAN).")
+    critic_shift: float = setting(
+        0.0,
+        f"In colour tasks of up to {FEW_IMAGES:,} images, moves what the critic sees by up to this share of a side.",
+        high=0.5,
+        changes="between tasks",
+        needs=[COLOUR, SMALL_TASK],
+    )
     averaging: float = setting(0.0, "Decay of the generator's moving average; 0: none.", high=0.9999)
     alignment: float = setting(0.0, "Holds old conditions to the previous teacher's images, in place of replay.")
     teacher_ewc: float = setting(0.0, "Holds the generator's weights by their Fisher information, likewise.")

@@ -89,6 +89,23 @@ def test_no_drawing_is_bent_under_a_wide_margin():
     np.testing.assert_array_equal(straight, asked)
 
 
+@pytest.mark.parametrize(
+    ("images", "few", "is_moved"),
+    [(COLOURED[0], 5000, True), (COLOURED[0], 10, False), (COLOURED[0][..., 0], 5000, False)],
+)
+def test_the_critic_sees_real_and_drawn_images_moved_in_a_small_colour_task_alone(images, few, is_moved, monkeypatch):
+    monkeypatch.setattr("lts_tf.teachers.gan.FEW_IMAGES", few)
+    with eagerly():
+        learner, _ = take_steps(lts_tf.PROGRAM, TINY_LTS | {"seq": as_specs([images]), "max_steps": 1})
+    teacher, seen = learner.teacher, []
+    x = tf.constant(RANDOM.uniform(-1, 1, (16, *teacher.shape)), tf.float32)
+    draw = teacher._fake
+    monkeypatch.setattr(teacher, "_fake", lambda *arguments: (x + 0 * draw(*arguments)[0], 0.0))
+    monkeypatch.setattr(teacher, "_learn_critic", lambda real, fake, *_: seen.extend([real, fake]) or {})
+    teacher.step(x, tf.zeros([16], tf.int32), Context(Noise((0, 0)), stochastic=True))
+    assert [not np.array_equal(each, x) for each in seen] == [is_moved, is_moved]
+
+
 def test_softened_replay_leaves_a_student_that_agrees_with_the_previous_one_alone():
     lesson, gradient = class_gradient(TINY_LTS | {"seq": "digits,glyphs", "replay_temperature": 4})
     assert set(lesson.tasks[1::2].numpy()) == {0}

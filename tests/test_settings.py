@@ -60,7 +60,7 @@ SWEEPS = {
     "colour": (
         lts_tf,
         UNCAPPED | {"seq": as_specs([COLOURED]), "colour_budget": 1},
-        {"colour_budget": 2, "colour_shift": 0},
+        {"colour_budget": 2, "colour_shift": 0, "critic_shift": 0},
     ),
     "joint elbo": (lts_tf, LTS | {"joint_elbo": True}, {"beta2": 9, "beta3": 9}),
     "few labels": (
@@ -138,6 +138,7 @@ def test_the_sweep_leaves_no_setting_out(package):
         (lts_tf, {"recipe": "fast", "replay_size": 10}, "--replay=fixed"),
         (lts_tf, {"replay": "level", "grey_warp": 1}, "a --grey_margin"),
         (lts_tf, {"recipe": "fast", "grey_warp": 1, "grey_margin": 50}, "a --grey_margin"),
+        (lts_tf, {"critic_shift": 0.1}, "colour images"),
         (lts_tf, {"mode": "unsupervised", "shift": 2}, "a run with labels"),
         (lts_tf, {"features": "patches", "class_rate": 1}, "--features=none"),
         (lts_tf, {"class_order": "random"}, "--classes_per_task"),

@@ -15,6 +15,7 @@ from continual_tf.optimizers import Adam, schedule_factor
 from lts_tf import losses
 from lts_tf.conditions import past_tasks
 from lts_tf.lesson import thinned
+from lts_tf.settings import FEW_IMAGES
 from lts_tf.teachers.base import Teacher
 
 FISHER_SAMPLES = 200
@@ -106,8 +107,10 @@ class Gan(Teacher):
         """The critic's update, then the generator's on the same fake batch."""
         config = self.config
         factor = schedule_factor(config.teacher_schedule, context.progress)
+        real = self._shown(real, context.noise.fork("real"))
         with tf.GradientTape() as tape:
             fake, retention = self._fake(conditions, context)
+            fake = self._shown(fake, context.noise.fork("fake"))
             with tape.stop_recording():
                 logged = self._learn_critic(
                     real, tf.stop_gradient(fake), conditions, context, config.critic_rate * factor
@@ -120,6 +123,12 @@ class Gan(Teacher):
             for averaged, weight in zip(self.average.weights, self.generator.weights, strict=True):
                 ops.move_towards(averaged, weight, rate)
         return logged | ({"retention": retention} if self.task and not self.learns_from_replay else {})
+
+    def _shown(self, x: tf.Tensor, noise: Noise) -> tf.Tensor:
+        """Real and drawn images are moved alike, so the generator does not learn to move them (Zhao et al., 2020)."""
+        side, _, channels = self.shape
+        has_use = channels > 1 and self._learner.layout.tasks[self.task].train_size <= FEW_IMAGES
+        return ops.random_shift(x, round(self.config.critic_shift * side) if has_use else 0, noise)
 
     def _learn_critic(
         self, real: tf.Tensor, fake: tf.Tensor, conditions: tf.Tensor, context: Context, rate: tf.Tensor | float
