@@ -169,8 +169,8 @@ def test_thin_convolutions_equal_the_stock_ones_to_second_order():
 
 @pytest.mark.parametrize(("kind", "side"), [("conv", 4), ("transpose", 12)])
 def test_winograd_s_convolution_equals_the_direct_one_to_second_order(kind, side):
-    network = Stack([side, side, 128], [Block(kind, 136, 3)])
-    x, [kernel] = tf.random.stateless_normal([3, side, side, 128], (0, 0)), network.blocks[0].kernels
+    network = Stack([side, side, 96], [Block(kind, 104, 3)])
+    x, [kernel] = tf.random.stateless_normal([3, side, side, 96], (0, 0)), network.blocks[0].kernels
     assert winograd.pays(x, kernel)
 
     def derivatives(context):

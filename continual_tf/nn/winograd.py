@@ -17,7 +17,7 @@ def pays(x: tf.Tensor, kernel: tf.Tensor) -> bool:
     """Whether the products saved outweigh the transforms, whose cost grows with the side."""
     _, height, width, _ = x.shape
     fits = kernel.shape[:2] == (3, 3) and height == width and height % TILE == 0 and x.dtype == tf.float32
-    return bool(fits and min(kernel.shape[2:]) >= max(128, 4 * height))
+    return bool(fits and min(kernel.shape[2:]) >= max(96, 4 * height))
 
 
 def conv(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
