@@ -131,6 +131,10 @@ class Learner(abc.ABC, Generic[ConfigT]):
     def steps(self, task: int) -> dict[str, int]:
         """The length of each phase of `task`."""
 
+    def images_in_step(self, task: int, phase: str) -> int:
+        """With any that are replayed. A run's time is forecast from it."""
+        return self.config.batch_size_of(phase)
+
     def start_task(self) -> None:
         """Changes that happen once, before a task's first step."""
 

@@ -140,6 +140,11 @@ class LtsLearner(ReplayLearner):
         own = self.class_encoder.steps(task) if self.layout.labelled else {}
         return own | {phase: self.phase_steps(phase, task, images) for phase in phases}
 
+    def images_in_step(self, task: int, phase: str) -> int:
+        is_replayed = task and (phase == "student" or (phase == "teacher" and self.teacher.learns_from_replay))
+        is_doubled = is_replayed and self.config.part("replay").doubles_batch
+        return super().images_in_step(task, phase) * (2 if is_doubled else 1)
+
     def check(self) -> None:
         super().check()
         self.config.part("replay").check(self.config)

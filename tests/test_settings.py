@@ -169,10 +169,10 @@ def test_a_continued_run_goes_on_past_an_idle_setting_and_says_so(tmp_path, caps
 
 
 def test_a_long_run_says_so_once_on_a_line_of_its_own(tmp_path, capsys, monkeypatch, no_export):
-    monkeypatch.setattr("continual_tf.store.recorder.LONG_RUN_SECONDS", 0)
+    monkeypatch.setattr("continual_tf.forecast.LONG_RUN_SECONDS", 0)
     vcae_tf.train(**VCAE | {"classes_per_task": 0, "max_steps": 20}, workdir=tmp_path)
     [line] = [line for line in capsys.readouterr().err.splitlines() if "At this pace" in line]
-    assert line.startswith("Note: At this pace the run takes roughly 0.0 hours.")
+    assert line.startswith("Note: At this pace the run takes roughly 0.0 more hours.")
 
 
 def test_default_folders_are_named_by_what_differs():

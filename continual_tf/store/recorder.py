@@ -13,6 +13,7 @@ from tqdm import tqdm
 from continual_tf.data.sequence import Tasks
 from continual_tf.errors import UserError, note
 from continual_tf.evaluation import pictures
+from continual_tf.forecast import Forecast
 from continual_tf.learner import Learner, Phase, Scores
 from continual_tf.loop import Observer
 from continual_tf.runtime import exact_float32
@@ -24,7 +25,6 @@ from continual_tf.store.run_folder import RunFolder
 WATCHED_IMAGES = 1000  # Over all tasks, but at least 200 of each.
 LOSS_POINTS, CURVE_POINTS = 100, 10  # In each phase, at most.
 WARM_UP_CALLS, PROFILED_CALLS = 2, 5  # The first calls trace and compile.
-LONG_RUN_SECONDS = 3600
 
 
 def check_scores(scores: Mapping[int, Scores], step: int) -> None:
@@ -41,7 +41,7 @@ class Recorder(Observer):
         if not progress.step:
             self._board.settings(learner.config.stored(), learner.metric)
         self._saved_at = self._clock = time.monotonic()
-        self._first_calls: list[float] = []  # When each ended.
+        self._forecast = Forecast(learner)
 
     def start_task(self, task: int) -> None:
         """Scores a task before its turn, if the learner has all its outputs already. Untrained, it would guess."""
@@ -64,6 +64,7 @@ class Recorder(Observer):
             bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]",
         )
         self._calls = 0
+        self._forecast.start(phase, time.monotonic())
         with self._bar, contextlib.ExitStack() as self._profiling:
             self._profile()
             yield
@@ -86,7 +87,10 @@ class Recorder(Observer):
         self.save_if_due()
         self._bar.update(count)
         self._calls += 1
-        self._warn_if_long(count * self._learner.config.batch_size_of(phase.name))
+        if news := self._forecast.stepped(count, done, self._progress.task_step, time.monotonic()):
+            self._bar.clear()
+            note(news)
+            self._bar.refresh()
         if self._calls == WARM_UP_CALLS + PROFILED_CALLS:
             self._profiling.close()
         elif self._calls == WARM_UP_CALLS and done < steps:
@@ -97,25 +101,6 @@ class Recorder(Observer):
         """The trace of the first calls stands only if the phase has no others."""
         if self._learner.config.profile:
             self._profiling.enter_context(tf.profiler.experimental.Profile(str(self._folder.tensorboard)))
-
-    def _warn_if_long(self, images_per_call: int) -> None:
-        """From the pace of the first calls, taking an image to cost as much in every phase as in this one."""
-        if len(self._first_calls) > WARM_UP_CALLS + PROFILED_CALLS:
-            return
-        self._first_calls.append(time.monotonic())
-        if len(self._first_calls) > WARM_UP_CALLS + PROFILED_CALLS:
-            config, tasks = self._learner.config, range(self._learner.task, len(self._tasks.layout.tasks))
-            phases = [phase for task in tasks for phase in self._learner.steps(task).items()]
-            share_left = 1 - self._progress.task_step / sum(steps for _, steps in phases)
-            images = share_left * sum(steps * config.batch_size_of(name) for name, steps in phases)
-            seconds = images * min(np.diff(self._first_calls)) / images_per_call
-            if seconds > LONG_RUN_SECONDS:
-                self._bar.clear()
-                note(
-                    f"At this pace the run takes roughly {seconds / 3600:.1f} hours. It can be stopped and continued. "
-                    "The quickest recipe is --recipe=fast, and --dry_run gives a closer estimate."
-                )
-                self._bar.refresh()
 
     def watch(self) -> None:
         """Adds a point to each task's curve."""

@@ -15,6 +15,7 @@ class Replay:
 
     replays = False  # So the learner needs a frozen copy of the previous student.
     draws_new_task = False  # So the teacher must learn it before the student does.
+    doubles_batch = False  # So steps take twice as long after the first task.
 
     def __init__(self, learner: Any) -> None:
         self._learner, self.config, self.task = learner, learner.config, learner.task

@@ -14,7 +14,7 @@ from lts_tf.replays.base import Replay
 class Buffer(Replay):
     """Every image that has been offered is as likely to be in it as any other."""
 
-    replays = True
+    replays = doubles_batch = True
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)

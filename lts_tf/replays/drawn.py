@@ -75,6 +75,8 @@ class DrawnReplay(Replay):
 class FreshReplay(DrawnReplay):
     """Each batch is joined by as many new drawings."""
 
+    doubles_batch = True
+
     def lesson(self, lesson: Lesson, context: Context, for_student: bool) -> Lesson:
         return lesson.joined(self.draw(lesson.x.shape[0], context, for_student)) if self.task else lesson
 
