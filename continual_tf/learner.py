@@ -132,7 +132,7 @@ class Learner(abc.ABC, Generic[ConfigT]):
         """The length of each phase of `task`."""
 
     def images_in_step(self, task: int, phase: str) -> int:
-        """With any that are replayed. A run's time is forecast from it."""
+        """With any that are replayed or drawn. A run's time is forecast from it."""
         return self.config.batch_size_of(phase)
 
     def start_task(self) -> None:

@@ -141,9 +141,10 @@ class LtsLearner(ReplayLearner):
         return own | {phase: self.phase_steps(phase, task, images) for phase in phases}
 
     def images_in_step(self, task: int, phase: str) -> int:
+        """A teacher draws as many images as it is shown."""
         is_replayed = task and (phase == "student" or (phase == "teacher" and self.teacher.learns_from_replay))
         is_doubled = is_replayed and self.config.part("replay").doubles_batch
-        return super().images_in_step(task, phase) * (2 if is_doubled else 1)
+        return super().images_in_step(task, phase) * (2 if is_doubled else 1) * (2 if phase == "teacher" else 1)
 
     def check(self) -> None:
         super().check()

@@ -11,6 +11,7 @@ from continual_tf.learner import Phase
 
 STEPS = 3600  # So a phase takes as many hours as its step takes seconds.
 SETTINGS = TINY_LTS | {"seq": "a,b", "max_steps": None, "student_steps": STEPS, "teacher_steps": STEPS}
+SETTINGS |= {"teacher_batch_size": 8}  # With its drawings, as many images as the student's 16.
 
 
 def hours_told(seconds, long_steps=False, **settings):
