@@ -13,7 +13,7 @@ COMPARED = [
     ("step S28: step", "plain S28: step"),
     ("step S28 bfloat16: step", "plain S28: step"),
     ("step U64: step", "plain U64: step"),
-    ("step vcl 10 draws: step", "step vcl 10 draws of weights: step"),
+    ("step vcl 10 draws of activations: step", "step vcl 10 draws of weights: step"),
     ("load folder: cold", "load with Keras: cold"),
     ("load photos: cold", "load photos with Keras: cold"),
 ]

@@ -72,6 +72,6 @@ CASES = {
         f"step conv {method}" if method != "vcl" else "step vcl": vcae({"method": method})
         for method in vcae_tf.PROGRAM.methods
     },
-    "step vcl 10 draws": vcae(TEN_DRAWS),
-    "step vcl 10 draws of weights": vcae(TEN_DRAWS | {"local_reparameterisation": False}),
+    "step vcl 10 draws of weights": vcae(TEN_DRAWS),
+    "step vcl 10 draws of activations": vcae(TEN_DRAWS | {"local_reparameterisation": True}),
 }

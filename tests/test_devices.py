@@ -47,6 +47,7 @@ STILL = {"critic_rate": 0}
         (lts_tf, LTS | TINY_ANALYTIC),
         (vcae_tf, VCAE),
         (vcae_tf, VCAE | {"method": "vcl", "draws": 3}),
+        (vcae_tf, VCAE | {"method": "vcl", "draws": 3, "local_reparameterisation": True}),
         (vcae_tf, VCAE | {"method": "si"}),
     ],
 )

@@ -29,7 +29,7 @@ def nets_of(learner):
 
 @pytest.fixture
 def learner():
-    settings = {"method": "vcl", "draws": 2, "local_reparameterisation": False, "learning_rate": 1e-4}
+    settings = {"method": "vcl", "draws": 2, "learning_rate": 1e-4}
     learner = PROGRAM.learner(PROGRAM.resolve({"seq": "unused", **settings}), layout_of(28, 1, False, 1))
     learner.grow(0)
 

@@ -97,7 +97,7 @@ def test_vcae_methods_hold_the_shared_decoder_and_leave_old_tasks_alone(method, 
     "options",
     [
         {"recipe": "best", "image_size": 64, "likelihood": "logistic", "precision": "bfloat16"},
-        {"method": "vcl", "draws": 3, "likelihood": "logistic", "xla": True},
+        {"method": "vcl", "draws": 3, "local_reparameterisation": True, "likelihood": "logistic", "xla": True},
         {"encoder_output": "linear", "draws": 2, "image_size": 45, "steps_per_call": 2},
     ],
     ids=str,

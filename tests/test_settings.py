@@ -89,7 +89,7 @@ SWEEPS = {
         },
     ),
     "lengths": (vcae_tf, VCAE | {"max_steps": None, "min_steps": 0, "epochs": 1}, {"epochs": 2, "min_steps": 4}),
-    "vcl": (vcae_tf, VCAE | {"method": "vcl", "draws": 2}, {"hidden_units": 4, "local_reparameterisation": False}),
+    "vcl": (vcae_tf, VCAE | {"method": "vcl", "draws": 2}, {"hidden_units": 4, "local_reparameterisation": True}),
     "ewc": (vcae_tf, VCAE | {"method": "ewc"}, {"strength": 1e6}),
 }
 # These have tests of their own: they choose other settings, read data, only score, or need published weights.

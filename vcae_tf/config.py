@@ -68,7 +68,9 @@ class BayesianConfig(VcaeConfig):
     """Bayesian weights (--method=vcae and vcl)"""
 
     local_reparameterisation: bool = setting(
-        True, "The mlp samples activations and not weights: the same loss, faster.", needs=[MLP, DRAWS]
+        False,
+        "The mlp samples activations and not weights. It is faster, but does not train as VCL's code does.",
+        needs=[MLP, DRAWS],
     )
     initial_log_stddev: float | None = setting(
         None,
