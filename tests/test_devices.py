@@ -115,6 +115,7 @@ def has_kernel(node, devices):
         (lts_tf, LTS | {"method": "curl"}, "bfloat16"),
         (vcae_tf, VCAE | {"recipe": "best", "likelihood": "logistic"}, "float32"),
         (vcae_tf, VCAE | {"method": "vcl", "draws": 2}, "float32"),
+        (vcae_tf, VCAE | {"method": "vcl", "draws": 2, "local_reparameterisation": True}, "float32"),
     ],
 )
 def test_every_op_of_a_step_has_a_gpu_kernel_with_and_without_xla(package, settings, dtype):
