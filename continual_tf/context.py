@@ -1,14 +1,19 @@
 """What a forward pass needs besides its inputs: its noise, its precision and how to normalise."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import tensorflow as tf
 
 from continual_tf.settings.config import derive_seed
 
 STATISTICS_RATE = 0.1  # Batch norm's momentum is 0.9.
+SMALL_DRAW = 2**14  # Up to this many numbers, the draws of `Noise.normals` share none.
+# Between the windows of larger draws. A multiple of 16 is sliced without a copy, and the prime takes a number to
+# another unit of the layer, where it does not act as it did before.
+WINDOW_OFFSET = 16 * 67
 
 Shape = Sequence[int | tf.Tensor]
 
@@ -51,6 +56,16 @@ class Noise:
     def normal(self, name: str, shape: Shape, *, shared: bool = False) -> tf.Tensor:
         return self._draw(tf.random.stateless_normal, name, shape, shared)
 
+    def normals(self, name: str, shape: Sequence[int], count: int) -> list[tf.Tensor]:
+        """`count` shared draws for about the cost of one: large ones are overlapping windows of one run of numbers.
+
+        Each is exactly N(0, I), and the values at one position are independent from draw to draw.
+        """
+        size = math.prod(shape)
+        offset = size if size <= SMALL_DRAW else WINDOW_OFFSET
+        pool = self.normal(name, [size + offset * (count - 1)], shared=True)
+        return [tf.reshape(pool[offset * k : offset * k + size], shape) for k in range(count)]
+
     def uniform(self, name: str, shape: Shape, *, shared: bool = False) -> tf.Tensor:
         """On [0, 1)."""
         return self._draw(tf.random.stateless_uniform, name, shape, shared)
@@ -71,6 +86,15 @@ class Noise:
         return everyone[tf.distribute.get_replica_context().replica_id_in_sync_group]
 
 
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One of `count` passes through the same networks in one step."""
+
+    index: int = 0
+    count: int = 1
+    kept: dict[int, Any] = field(default_factory=dict)  # What a layer made for all the passes, under its `id`.
+
+
 @dataclass(frozen=True)
 class Context:
     """The default is inference: moving statistics, no dropout, mean weights, float32."""
@@ -83,6 +107,7 @@ class Context:
     statistics_rate: tf.Tensor | float | None = None  # At which moving statistics follow the batch.
     step: tf.Tensor | float = 0.0  # Within the phase.
     progress: tf.Tensor | float = 0.0  # Through the phase, from 0 to 1.
+    turn: Pass | None = None
 
     def inference(self) -> Self:
         return replace(self, stochastic=False, statistics_rate=None)
@@ -93,6 +118,11 @@ class Context:
 
     def fork(self, name: str) -> Self:
         return replace(self, noise=self.noise.fork(name))
+
+    def passes(self, count: int) -> list[Self]:
+        """A context for each of `count` passes, with noise of its own."""
+        kept: dict[int, Any] = {}
+        return [replace(self.fork(f"draw{k}"), turn=Pass(k, count, kept)) for k in range(count)]
 
 
 INFERENCE = Context()

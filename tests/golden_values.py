@@ -5,6 +5,7 @@ Every weight and input is a NumPy draw seeded by its own name, so the files stor
 
 import json
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,9 @@ class GoldenNoise(Noise):
 
     def normal(self, name, shape, shared=False):
         return tf.constant(normal(self.seed["/".join((*self.path, name))], tuple(shape)), tf.float32)
+
+    def normals(self, name, shape, count):
+        return [replace(self, path=(f"draw{k}", *self.path[1:])).normal(name, shape) for k in range(count)]
 
     def uniform(self, name, shape, shared=False):
         return tf.constant(uniform(self.seed["/".join((*self.path, name))], tuple(shape)), tf.float32)

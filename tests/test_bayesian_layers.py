@@ -5,7 +5,9 @@ import math
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
+from continual_tf.context import Context, Noise
 from vcae_tf.layers import BayesianConv2D, BayesianConv2DTranspose, BayesianDense
 
 X = np.random.RandomState(0).standard_normal((32, 7, 9, 2)).astype(np.float32)
@@ -42,6 +44,39 @@ def test_local_reparameterisation_has_the_same_moments():
     by_rows = BayesianDense(1, local_reparameterisation=True, **options)(row.repeat(draws, 0), training=True)
     for samples in (by_weights, by_rows):
         assert (np.mean(samples), np.var(samples)) == pytest.approx((-1, 6), rel=0.05)
+
+
+@pytest.mark.parametrize("shape", [(60, 50), (500, 784), (256, 512)])
+def test_passes_draw_from_the_posterior_and_are_uncorrelated(shape):
+    layer = BayesianDense(shape[1], kernel_initializer="ones", initial_log_stddev=math.log(0.5))
+    layer.build((None, shape[0]))
+    rows = tf.concat([tf.eye(shape[0]), tf.zeros([1, shape[0]])], 0)
+    outputs = np.stack([layer.call(rows, context=own) for own in Context(Noise((1, 2)), stochastic=True).passes(10)])
+    kernels = (outputs[:, :-1] - outputs[:, -1:]).reshape(10, -1)
+    np.testing.assert_allclose(kernels.mean(1), 1, atol=0.04)
+    np.testing.assert_allclose(kernels.std(1), 0.5, atol=0.03)
+    np.testing.assert_allclose(np.corrcoef(kernels), np.eye(10), atol=0.08)
+    # Inputs of one sign, as after a ReLU, would show a number that came back to the same unit.
+    units = kernels.reshape(10, *shape).sum(1)
+    np.testing.assert_allclose(np.corrcoef(units), np.eye(10), atol=4 / math.sqrt(shape[1]))
+
+
+def test_shared_numbers_leave_the_gradient_as_noisy_as_fresh_ones():
+    layer = BayesianDense(200, "relu", initial_log_stddev=-3.0, kernel_initializer=keras.initializers.HeNormal(0))
+    layer.build((None, 200))
+    x, wanted = np.random.RandomState(0).rand(2, 50, 200).astype(np.float32)
+
+    def spread(passes_of):
+        gradients = []
+        for step in range(20):
+            with tf.GradientTape() as tape:
+                passes = passes_of(Context(Noise((0, step)), stochastic=True))
+                loss = sum(tf.nn.l2_loss(layer.call(x, context=own) - wanted) for own in passes)
+            gradients.append(tape.gradient(loss, [layer.means[0], layer.log_stddevs[0]]))
+        return np.var(gradients, 0).mean((1, 2))
+
+    fresh = spread(lambda context: [context.fork(str(k)) for k in range(10)])
+    np.testing.assert_allclose(spread(lambda context: context.passes(10)), fresh, rtol=0.1)
 
 
 def test_fit_save_and_load(tmp_path):

@@ -69,7 +69,7 @@ class BayesianConfig(VcaeConfig):
 
     local_reparameterisation: bool = setting(
         False,
-        "The mlp samples activations and not weights. It is faster, but does not train as VCL's code does.",
+        "The mlp samples activations and not weights. Its gradient is less noisy than that of VCL's code.",
         needs=[MLP, DRAWS],
     )
     initial_log_stddev: float | None = setting(

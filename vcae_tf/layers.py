@@ -16,7 +16,7 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from continual_tf import ops
-from continual_tf.context import Context, Noise
+from continual_tf.context import Context, Noise, Pass
 from continual_tf.nn.convolutions import conv, conv_transpose
 
 __all__ = ["BayesianConv2D", "BayesianConv2DTranspose", "BayesianDense", "BayesianLayer"]
@@ -102,14 +102,20 @@ class BayesianLayer(keras.layers.Layer, abc.ABC):
             self.add_loss(self.kl_weight * self.kl_divergence())
         if not (context.stochastic if context else training):
             return self.activation(self._affine(x, self.means[0], self.means[1], training=False))
-        return self.activation(self._sampled(x, context.noise if context else Noise(self.seed_generator.next())))
+        return self.activation(self._sampled(x, context or Context(Noise(self.seed_generator.next()))))
 
     def _affine(self, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, training: bool = True) -> tf.Tensor:
         return tf.nn.bias_add(self._linear(x, tf.cast(kernel, x.dtype), training), tf.cast(bias, x.dtype))
 
-    def _sampled(self, x: tf.Tensor, noise: Noise) -> tf.Tensor:
-        parts = zip(("kernel", "bias"), self.posterior(), strict=True)
-        return self._affine(x, *(q.loc + q.scale * noise.normal(name, q.loc.shape, shared=True) for name, q in parts))
+    def _sampled(self, x: tf.Tensor, context: Context) -> tf.Tensor:
+        turn = context.turn or Pass()
+        if id(self) not in turn.kept:  # The first pass draws for all.
+            parts = zip(("kernel", "bias"), self.posterior(), strict=True)
+            turn.kept[id(self)] = [
+                [q.loc + q.scale * normal for normal in context.noise.normals(name, q.loc.shape, turn.count)]
+                for name, q in parts
+            ]
+        return self._affine(x, *(drawn[turn.index] for drawn in turn.kept[id(self)]))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -143,12 +149,12 @@ class BayesianDense(BayesianLayer):
     def _linear(self, x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
         return ops.matmul(x, kernel)
 
-    def _sampled(self, x: tf.Tensor, noise: Noise) -> tf.Tensor:
+    def _sampled(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         if not self.local_reparameterisation:
-            return super()._sampled(x, noise)
+            return super()._sampled(x, context)
         mean = self._affine(x, *self.means)
         variance = self._affine(tf.square(x), *(q.variance() for q in self.posterior()))
-        return mean + tf.sqrt(variance) * tf.cast(noise.normal("outputs", ops.shape_of(mean)), x.dtype)
+        return mean + tf.sqrt(variance) * tf.cast(context.noise.normal("outputs", ops.shape_of(mean)), x.dtype)
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         return (*input_shape[:-1], self.units)

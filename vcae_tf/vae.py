@@ -68,7 +68,8 @@ class Vae:
         if together or weighted:
             fit = self.log_likelihood(x, z, context)
         else:
-            fit = tf.concat([self.log_likelihood(x, z[k : k + 1], context.fork(f"draw{k}")) for k in range(draws)], 0)
+            passes = zip(tf.split(z, draws), context.passes(draws), strict=True)
+            fit = tf.concat([self.log_likelihood(x, own, turn) for own, turn in passes], 0)
         if path_gradient:  # Roeder et al. (2017): the term that this drops from the ELBO's gradient has mean 0.
             posterior = tfd.Normal(tf.stop_gradient(posterior.loc), tf.stop_gradient(posterior.scale))
         elif not (weighted or self.prior.couplings):
