@@ -187,6 +187,15 @@ def test_eval_adds_the_thorough_likelihood(tmp_path):
     assert matrices["log_likelihood_5000"][0][0] == pytest.approx(matrices["log_likelihood"][0][0], abs=1)
 
 
+@pytest.mark.parametrize(("log_stddev", "least", "most"), [(-20, -0.001, 0.001), (0, 10, float("inf"))])
+def test_drawn_weights_cost_likelihood_as_the_posterior_widens(tmp_path, log_stddev, least, most):
+    data = write_folder(tmp_path / "data", [""], colour=False)
+    settings = {"method": "vcl", "initial_log_stddev": log_stddev, "score_drawn_weights": True}
+    run_vcae(flags(TINY_VCAE | settings | {"seq": data, "workdir": tmp_path / "run"}))
+    matrices = json.loads((tmp_path / "run/results.json").read_text())["matrices"]
+    assert least < matrices["log_likelihood"][0][0] - matrices["log_likelihood_drawn"][0][0] < most
+
+
 def test_a_method_of_one_s_own(tmp_path, monkeypatch):
     class Mine(LtsLearner):
         def steps(self, task):

@@ -78,6 +78,9 @@ class BayesianConfig(VcaeConfig):
         low=-20,
         high=5,
     )
+    score_drawn_weights: bool = setting(
+        False, "Adds log_likelihood_drawn, for which the weights are drawn as in training.", changes="freely"
+    )
 
 
 class AnchoredConfig(VcaeConfig):

@@ -20,7 +20,7 @@ from continual_tf.learner import Learner, Phase, Scores, Signature, Tensors, mea
 from continual_tf.nn import models
 from continual_tf.optimizers import Adam, schedule_factor
 from vcae_tf import export, losses
-from vcae_tf.config import VcaeConfig
+from vcae_tf.config import BayesianConfig, VcaeConfig
 from vcae_tf.layers import BayesianLayer
 from vcae_tf.networks import Networks
 from vcae_tf.priors import Prior
@@ -40,7 +40,7 @@ class VaeLearner(Learner[VcaeConfig]):
         super().__init__(config, layout)
         self.networks = Networks(config, layout.shape, self.bayesian)
         self.vaes: list[Vae] = []
-        self._scorers: dict[tuple[int, int], Callable[..., Tensors]] = {}
+        self._scorers: dict[tuple[int, int, bool], Callable[..., Tensors]] = {}
         self._probe: Probe | None = None
 
     def build(self) -> None:
@@ -150,13 +150,14 @@ class VaeLearner(Learner[VcaeConfig]):
         classification.add_to(self.confusion, [names[task]] * len(test), [names[index] for index in chosen])
         return float(np.mean(chosen == task))
 
-    def _log_likelihood(self, task: int, test: Split, samples: int) -> float:
+    def _log_likelihood(self, task: int, test: Split, samples: int, drawn: bool = False) -> float:
         """Each task's function is traced once, and sees the same noise after every task."""
-        if (task, samples) not in self._scorers:
-            score = functools.partial(_score, self.vaes[task], samples)
-            self._scorers[task, samples] = scoring_function(score, self.images_spec())
+        key = task, samples, drawn
+        if key not in self._scorers:
+            score = functools.partial(_score, self.vaes[task], samples, drawn)
+            self._scorers[key] = scoring_function(score, self.images_spec())
         chunk = max(2, 32 * 784 // self.layout.size**2)
-        return mean_scores(self._scorers[task, samples], test, chunk, self.config.seed)[self.metric]
+        return mean_scores(self._scorers[key], test, chunk, self.config.seed)[self.metric]
 
     def _uncertainty(self, task: int, tests: Sequence[Split | None]) -> float:
         """How unsure a classifier of the tasks is about 1,000 samples, 100 for each draw of the weights."""
@@ -170,14 +171,15 @@ class VaeLearner(Learner[VcaeConfig]):
         return export.signatures(self.vaes, self.images_spec(), self.networks.latents, self.config.likelihood_samples)
 
 
-def _score(vae: Vae, samples: int, images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> Tensors:
-    return {"log_likelihood": vae.log_marginal(ops.to_float(images), Noise(seed), samples)}
+def _score(vae: Vae, samples: int, drawn: bool, images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> Tensors:
+    return {"log_likelihood": vae.log_marginal(ops.to_float(images), Noise(seed), samples, drawn=drawn)}
 
 
 class BayesianLearner(VaeLearner):
     """VCAE and VCL: the shared decoder's posterior after one task is its prior for the next (Eq. 5)."""
 
     bayesian = True
+    config: BayesianConfig
 
     def build_penalty(self) -> None:
         self.bayesian_layers = [layer for layer in models.layers_in(self.shared) if isinstance(layer, BayesianLayer)]
@@ -189,6 +191,14 @@ class BayesianLearner(VaeLearner):
         if self.task:
             for layer in self.bayesian_layers:
                 layer.posterior_to_prior()
+
+    def evaluate(self, tests: Sequence[Split | None], thorough: bool) -> dict[int, Scores]:
+        scores = super().evaluate(tests, thorough)
+        for task, test in enumerate(tests[: self.task + 1]):
+            if test is not None and self.config.score_drawn_weights:
+                drawn = self._log_likelihood(task, test, self.config.likelihood_samples, drawn=True)
+                scores[task][f"{self.metric}_drawn"] = drawn
+        return scores
 
     def penalty(self) -> tf.Tensor:
         return tf.add_n([layer.kl_divergence() for layer in self.bayesian_layers]) / self.train_size

@@ -89,19 +89,22 @@ class Vae:
         z = posterior.loc[None]
         return (self.log_likelihood(x, z) + losses.log_prior_ratio(self.prior, posterior, z))[0]
 
-    def log_marginal(self, x: tf.Tensor, noise: Noise, samples: int, per_image: bool = True) -> tf.Tensor:
-        """log p(x) by importance sampling with mean weights, in memory that does not depend on `samples`.
+    def log_marginal(
+        self, x: tf.Tensor, noise: Noise, samples: int, per_image: bool = True, drawn: bool = False
+    ) -> tf.Tensor:
+        """log p(x) by importance sampling, in memory that does not depend on `samples`.
 
-        Without `per_image` all images share their draws, so that none depends on its place in the batch.
+        The weights are the means, or if `drawn`, one draw for all images and samples.
+        Without `per_image` all images share their samples, so that none depends on its place in the batch.
         """
-        posterior = self.posterior(x)
+        posterior, context = self.posterior(x), Context(noise, stochastic=drawn)
         at_once = max(count for count in range(1, SAMPLES_AT_ONCE + 1) if samples % count == 0)
         shape = [at_once, tf.shape(x)[0] if per_image else 1, posterior.loc.shape[-1]]
 
         def more(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             z = posterior.loc + posterior.scale * noise.at(index).normal("importance", shape, shared=True)
             z = tf.ensure_shape(z, [at_once, None, None])
-            weights = self.log_likelihood(x, z) + losses.log_prior_ratio(self.prior, posterior, z)
+            weights = self.log_likelihood(x, z, context) + losses.log_prior_ratio(self.prior, posterior, z)
             return index + 1, tf.reshape(tf.reduce_logsumexp(tf.concat([total[None], weights], 0), 0), tf.shape(total))
 
         start = (0, tf.fill(tf.shape(x)[:1], -float("inf")))
